@@ -84,18 +84,26 @@ class SagNetModule(LightningModule):
     def configure_optimizers(self) -> Any:
         chosen = self.settings.optimizer
         parameters: list[nn.Parameter] = [*self.network.parameters(), *self.layers.parameters()]
+        faster: list[dict[str, Any]] = []
+        if chosen.classifier_lr_factor != 1:  # an empty group would keep stored optimizer states from loading
+            new = self.network._classifier_parameters()
+            faster = [{"params": [p for p in parameters if p in new], "lr": chosen.classifier_lr_factor * chosen.lr}]
+            parameters = [p for p in parameters if p not in new]
         optimizer: torch.optim.Optimizer
         if chosen.name == "adamw":
-            betas = (chosen.momentum, 0.999)
-            optimizer = torch.optim.AdamW(parameters, chosen.lr, betas, weight_decay=chosen.weight_decay, fused=True)
+            groups, betas = [{"params": parameters}, *faster], (chosen.momentum, 0.999)
+            optimizer = torch.optim.AdamW(groups, chosen.lr, betas, weight_decay=chosen.weight_decay, fused=True)
         else:
             # The authors give the adversary an SGD of its own, so what it trains decays twice.
             twice = set(self.adversary.trained if self.adversary else ())
             groups = [
-                {"params": [p for p in parameters if p not in twice], "weight_decay": chosen.weight_decay},
+                {"params": [p for p in parameters if p not in twice]},
                 {"params": [p for p in parameters if p in twice], "weight_decay": 2 * chosen.weight_decay},
+                *faster,
             ]
-            optimizer = torch.optim.SGD(groups, chosen.lr, chosen.momentum, fused=True)
+            optimizer = torch.optim.SGD(
+                groups, chosen.lr, chosen.momentum, weight_decay=chosen.weight_decay, fused=True
+            )
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._rate_factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -68,6 +68,15 @@ class SagNet(nn.Module):
         """What the style head sees."""
         return self.cr(features, draw) if self.cr else features
 
+    def _classifier_parameters(self) -> set[nn.Parameter]:
+        """Those of the backbone's classifier, and of its copy in the style head."""
+        found = self.backbone.get_classifier()  # a distilled ViT has two
+        own = set(nn.ModuleList(found if isinstance(found, tuple) else [found]).parameters())
+        if self.style_head is None:
+            return own
+        pairs = zip(self.content_head.parameters(), self.style_head.parameters(), strict=True)
+        return own | {twin for parameter, twin in pairs if parameter in own}
+
     def train(self, mode: bool = True) -> Self:
         self.backbone.train(mode)
         return super().train(mode)

@@ -37,6 +37,8 @@ class OptimizerSettings(Settings):
     """The optimizer."""
     lr: PositiveFloat = 0.004
     """Peak learning rate."""
+    classifier_lr_factor: PositiveFloat = 1.0
+    """The classifiers, which start from nothing, learn this many times faster."""
     momentum: Fraction = 0.9
     """SGD's momentum, or AdamW's first beta."""
     weight_decay: NonNegativeFloat = 1e-4
