@@ -1,0 +1,2 @@
+base: sr_augment.yaml
+model.dropout: 0

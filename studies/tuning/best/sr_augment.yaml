@@ -1,0 +1,1 @@
+base: [pacs/no_adversary, strong_augment]

@@ -1,0 +1,2 @@
+base: pacs/sagnet
+model.cr.rp: fast

@@ -1,0 +1,2 @@
+base: pacs/no_adversary
+model.sr.rp: fast

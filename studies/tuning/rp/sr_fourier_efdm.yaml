@@ -1,0 +1,2 @@
+base: sr_fourier.yaml
+model.sr.matcher: efdm

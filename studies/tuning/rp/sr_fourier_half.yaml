@@ -1,0 +1,2 @@
+base: sr_fourier.yaml
+model.sr.rp_share: 0.5
