@@ -23,7 +23,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         def start(root: Path, cache: str) -> Contender:
             changes = {"data.root": root, "data.target": "sketch", "data.cache": cache}
             changes |= {"trainer.device": str(device), "trainer.precision": precision}
-            return Contender(training, ["pacs/sagnet", "cpu"], changes)
+            return Contender(training, ["pacs/sagnet", "cpu_128"], changes)
 
         once, tenfold = _linked(Path(scratch, "once"), 1), _linked(Path(scratch, "tenfold"), COPIES)
         with start(once, "disk") as small, start(tenfold, "disk") as large, start(tenfold, "none") as stream:

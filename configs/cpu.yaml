@@ -1,5 +1,5 @@
-# A short recipe for two cores.
+# A short recipe for two cores, chosen by source validation.
 overlay: true
 base: a1
-data: {size: 128, per_domain: 16}
-trainer: {max_steps: 300, val_every: 100, save_every: 25}
+data: {size: 160, per_domain: 8}
+trainer: {max_steps: 400, val_every: 100, save_every: 25}
