@@ -1,7 +1,4 @@
-# SagNet with SR and CR between random projections: a {0,1} matrix and the warm start.
+# SagNet with SR between random projections for half of the images: the best form that the tuning found.
 base: pacs/sagnet
 model:
-  sr:
-    rp: &rp {matrix: binary, warm_start: true, solver: linear, bank: 16}
-  cr:
-    rp: *rp
+  sr: {rp: fast, rp_share: 0.5}

@@ -34,7 +34,9 @@ def changed(before, after):
     return {name for name in before if not torch.equal(before[name], after[name])}
 
 
-@pytest.mark.parametrize("config", ["pacs/sagnet", "pacs/sagnet_rp", "pacs/sagnet_rp_paper", "pacs/no_sr"])
+@pytest.mark.parametrize(
+    "config", ["pacs/sagnet", "pacs/sagnet_rp", "pacs/sagnet_rp_binary", "pacs/sagnet_rp_paper", "pacs/no_sr"]
+)
 def test_each_loss_reaches_only_its_own_parameters(config):
     module = module_for(config)
     full = gradients(module)

@@ -50,7 +50,8 @@ def cut(outputs=None):
     ("flags", "batches"),
     [
         (["-c", "pacs/sagnet"], [1, 3]),
-        (["-c", "pacs/sagnet_rp", "-c", "a1", "--trainer.accumulate=3"], [7, 13]),
+        (["-c", "pacs/sagnet_rp_binary", "-c", "a1", "--trainer.accumulate=3"], [7, 13]),
+        (["-c", "pacs/best"], [3]),
         (["-c", "pacs/dsu", "--average.kind=ema", "--average.start=0.2", "--average.norm_batches=1"], [4]),
         (["-c", "pacs/sagnet_rp_paper", "--data.cache=none", "--data.workers=1"], [2]),
     ],

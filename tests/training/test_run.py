@@ -157,9 +157,10 @@ def test_a_mistake_is_refused_with_the_choices_before_anything_is_written(
     assert not (tmp_path / "run").exists()
 
 
-def test_bf16_trains(cli, tiny, tmp_path, recwarn):
+@pytest.mark.parametrize("config", ["pacs/sagnet_rp", "pacs/sagnet_rp_binary"])
+def test_bf16_trains(cli, tiny, tmp_path, recwarn, config):
     flags = ["--trainer.precision=bf16", "--trainer.max_steps=1", "--data.per_domain=2"]
-    assert cli("train", "-c", "pacs/sagnet_rp", tiny, *flags, "--out", tmp_path, "--json").json["precision"] == "bf16"
+    assert cli("train", "-c", config, tiny, *flags, "--out", tmp_path, "--json").json["precision"] == "bf16"
 
 
 def test_a_vit_trains_with_a_layer(cli, tiny, tmp_path):
