@@ -17,7 +17,9 @@ def parts(tiny, config="pacs/sagnet"):
     return module, TrainingBatches(plan.dataset, plan.split, plan.settings.data, model.preprocessing, 0)
 
 
-@pytest.mark.parametrize("config", ["pacs/erm", "pacs/sagnet", "pacs/sagnet_rp", "pacs/sagnet_rp_binary", "pacs/efdmix"])
+@pytest.mark.parametrize(
+    "config", ["pacs/erm", "pacs/sagnet", "pacs/sagnet_rp", "pacs/sagnet_rp_binary", "pacs/efdmix"]
+)
 def test_a_gpu_run_opens_on_the_cpu(cli, tiny, tmp_path, config):
     flags = ["--trainer.device=auto", "--trainer.precision=auto", "--average.kind=swa"]
     result = cli("train", "-c", config, tiny, *flags, "--out", tmp_path, "--json").json
