@@ -1,5 +1,6 @@
 """`train-decoder`: folders of images in, a run folder with `decoder.pth` out."""
 
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,7 +56,8 @@ def train_decoder(
         if bank := settings.crops.style_bank:
             module.fill_bank(track(batches.styles.spread(bank), "Summarising styles", bank))
         steps = _Steps(first_step, settings.steps)
-        loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=settings.workers)
+        workers = min(settings.workers, os.cpu_count() or 1)
+        loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
         with quiet_lightning():
             _trainer(settings, run, device).fit(module, loader, ckpt_path=run.checkpoint if first_step else None)
     return {
