@@ -144,7 +144,7 @@ def test_any_sources_and_targets(cli, tiny, tmp_path, monkeypatch, flags, source
         (["--model.sr.rp", "papr"], ["papr", "paper"]),
         (["--optimizer.lr", "fast"], ["optimizer.lr", "'fast'"]),
         (["-c", "pacs/sagnett"], ["pacs/sagnett", "pacs/erm"]),
-        (["-c", "typo.yaml"], ["'learning_rate'", "lr, momentum"]),
+        (["-c", "typo.yaml"], ["'learning_rate'", "lr, classifier_lr_factor, momentum"]),
     ],
 )
 def test_a_mistake_is_refused_with_the_choices_before_anything_is_written(
