@@ -15,9 +15,9 @@ from benchmarks.measure import Row, isolated, seconds
 from benchmarks.stylize import render
 from sagnet_rp.rp import RandomProjection
 from sagnet_rp.stylization.adaattn import AdaAttN
-from sagnet_rp.workflows.style.stylizer import Stylizer
-from sagnet_rp.workflows.style.weight_files import WeightFile
-from sagnet_rp.workflows.style.weights import load_decoder, load_encoder
+from sagnet_rp.stylization.stylizer import Stylizer
+from sagnet_rp.stylization.weight_files import WeightFile
+from sagnet_rp.stylization.weights import load_decoder, load_encoder
 
 
 @torch.no_grad()

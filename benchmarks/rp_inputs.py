@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from benchmarks.inputs import shared
-from datamodules.atomic import atomic
-from datamodules.download import cache_home
-from datamodules.images import read_image
+from sagnet_rp.data.download import cache_home
+from sagnet_rp.data.images import read_image
+from sagnet_rp.files.atomic import atomic
 from sagnet_rp.stylization.encoder import Encoder
 
 PORTRAIT = "data/paintings/monalisa.jpg"

@@ -9,9 +9,9 @@ import torch
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, isolated, seconds
 from sagnet_rp.allocator import keep_freed_memory
+from sagnet_rp.analysis.models import open_model
+from sagnet_rp.analysis.shape_bias import compare_shape_bias, read_stimuli
 from sagnet_rp.settings.shape_bias import ShapeBiasSettings
-from sagnet_rp.workflows.analysis.models import open_model
-from sagnet_rp.workflows.analysis.shape_bias import compare_shape_bias, read_stimuli
 
 MODEL = "timm:resnet18.a1_in1k"
 

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from benchmarks import style_textbook as textbook
 from benchmarks.inputs import shared
 from benchmarks.rp_inputs import vgg_file
-from datamodules.images import read_image
+from sagnet_rp.data.images import read_image
 from sagnet_rp.stylization.decoder import Decoder
-from sagnet_rp.workflows.style.pictures import as_tensor
-from sagnet_rp.workflows.style.weight_files import WeightFile
+from sagnet_rp.stylization.pictures import as_tensor
+from sagnet_rp.stylization.weight_files import WeightFile
 
 CONTENT, STYLE = "data/paintings/monalisa.jpg", "data/paintings/starry_night_over_the_rhone.jpg"
 TRAINED = os.environ.get("SAGNET_RP_TEST_DECODER")

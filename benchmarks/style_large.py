@@ -13,8 +13,8 @@ from benchmarks import style_textbook as textbook
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, isolated
 from benchmarks.stylize import render
-from datamodules.images import read_image
-from sagnet_rp.workflows.style.stylizer import Stylizer
+from sagnet_rp.data.images import read_image
+from sagnet_rp.stylization.stylizer import Stylizer
 
 SIZES = ((2000, 1500), (4000, 3000))
 TWO_TILES = (1280, 128)

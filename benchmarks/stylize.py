@@ -14,7 +14,7 @@ from benchmarks.measure import Row, median_seconds, seconds
 from sagnet_rp.rp import RandomProjection
 from sagnet_rp.stylization.matching_method import match
 from sagnet_rp.stylization.method import Method
-from sagnet_rp.workflows.style.stylizer import Stylizer
+from sagnet_rp.stylization.stylizer import Stylizer
 
 GOALS = {"bf16": 2.5, "float32": 1.15}
 ROUNDS = 5

@@ -6,14 +6,14 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
-from datamodules.batches import TrainingBatches
-from datamodules.module import TrainingData
 from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.sagnet.module import SagNetModule
+from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.settings.loading import Tree, resolve
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.workflows.assembly import RunPlan, make_trainer
-from sagnet_rp.workflows.fitting import FiniteGuard, quiet_lightning
+from sagnet_rp.training.feed import TrainingData
+from sagnet_rp.training.module import TrainingModule
+from sagnet_rp.training.plan import RunPlan, make_trainer
+from sagnet_rp.training.trainer import FiniteGuard, quiet_lightning
 
 
 class _Pause(Callback):
@@ -40,7 +40,7 @@ def data(pause: Callable[[], None], configs: list[str], changes: Tree) -> None:
         pause()
 
 
-def _prepare(configs: list[str], changes: Tree) -> tuple[RunPlan, SagNetModule, TrainingBatches]:
+def _prepare(configs: list[str], changes: Tree) -> tuple[RunPlan, TrainingModule, TrainingBatches]:
     keep_freed_memory()  # as `sagnet-rp train` does
     settings = resolve(TrainSettings, configs, changes | {"model.weights": "random", "trainer.max_steps": 10**6})
     plan = RunPlan.make(settings)

@@ -14,10 +14,10 @@ _HOMES = {
     "ContentRandomization": "sagnet.randomization",
     "SagNet": "sagnet.network",
     "Layer": "layers.base",
-    "load_model": "workflows.classifier",
-    "shape_bias": "workflows.analysis.shape_bias",
-    "domain_gap": "workflows.analysis.domain_gap",
-    "Stylizer": "workflows.style.stylizer",
+    "load_model": "models.classifier",
+    "shape_bias": "analysis.shape_bias",
+    "domain_gap": "analysis.domain_gap",
+    "Stylizer": "stylization.stylizer",
 }
 __all__ = list(_HOMES)
 

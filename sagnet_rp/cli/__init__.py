@@ -1,1 +1,1 @@
-"""Flags in, a workflow called, results printed."""
+"""Flags in, a function called, results printed."""

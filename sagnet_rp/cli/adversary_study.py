@@ -31,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
     runs = beside_erm(args.config, overrides(args), variants, out)
     keep_freed_memory()
 
-    from sagnet_rp.workflows.analysis.adversary_study import PLOT, adversary_study
+    from sagnet_rp.analysis.adversary_study import PLOT, adversary_study
 
     rows = adversary_study(runs, settings, out)
     if args.json:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from datamodules.settings import DataSettings, Settings
 from sagnet_rp.cli.output import print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.errors import UserError
+from sagnet_rp.settings.base import Settings
+from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import resolve
 from sagnet_rp.settings.train import TrainSettings
 
@@ -42,7 +43,7 @@ def _check(argv: Sequence[str]) -> int:
     args = parser.parse_args(argv)
     settings = resolve(TrainSettings, args.config, overrides(args) | {"data.root": args.root}).data
 
-    from sagnet_rp.workflows.data_check import check_data
+    from sagnet_rp.data.check import check_data
 
     report = check_data(settings, args.sheet)
     if args.json:
@@ -84,7 +85,7 @@ def _download(argv: Sequence[str]) -> int:
     if Path(name).name != name or name.startswith("."):
         parser.error(f"{name!r} is no plain name; give a folder with --out")
 
-    from datamodules.sources import BUILDERS, fetch
+    from sagnet_rp.data.sources import BUILDERS, fetch
 
     folder = fetch(name.replace("-", "_") if name.replace("-", "_") in BUILDERS else name, args.out, args.files)
     print_json({"folder": folder}) if args.json else print(folder)

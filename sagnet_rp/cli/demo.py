@@ -20,8 +20,8 @@ def main(argv: Sequence[str]) -> None:
     runs = beside_erm(["demo", *args.config], overrides(args), {"sagnet": {"method": "sagnet"}}, out)
     keep_freed_memory()
 
-    from sagnet_rp.workflows.analysis.comparison import run_demo
-    from sagnet_rp.workflows.analysis.shape_bias import PLOT
+    from sagnet_rp.analysis.comparison import run_demo
+    from sagnet_rp.analysis.shape_bias import PLOT
 
     rows = run_demo(runs, out)
     if args.json:

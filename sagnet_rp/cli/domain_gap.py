@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> None:
     settings = read_settings(args, DomainGapSettings)
     keep_freed_memory()
 
-    from sagnet_rp.workflows.analysis.domain_gap import PLOT, compare_domain_gap
+    from sagnet_rp.analysis.domain_gap import PLOT, compare_domain_gap
 
     results = compare_domain_gap(args.models, settings)
     if args.json:

@@ -18,8 +18,8 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
     args = parser.parse_args(argv)
 
-    from sagnet_rp.metrics.classification import domain_scores
-    from sagnet_rp.workflows.evaluate import evaluate
+    from sagnet_rp.deploy.evaluate import evaluate
+    from sagnet_rp.training.scores import domain_scores
 
     evaluation = evaluate(args.run, args.root, args.targets, args.device)
     plot = args.plot or args.run / "confusion.png"

@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace files that are there.")
     args = parser.parse_args(argv)
 
-    from sagnet_rp.workflows.export import export
+    from sagnet_rp.deploy.export import export
 
     files = export(args.run, args.out or args.run / "export", args.format, args.overwrite)
     if args.json:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from datamodules.errors import DataError
 from sagnet_rp import __version__
 from sagnet_rp.errors import UserError, describe
 
@@ -46,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # `| head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UserError, DataError, OSError) as error:
+    except (UserError, OSError) as error:
         print(f"error: {describe(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import command_parser
-from sagnet_rp.workflows.progress import notice
-from sagnet_rp.workflows.tables import csv_text, write_csv
+from sagnet_rp.files.progress import notice
+from sagnet_rp.files.tables import csv_text, write_csv
 
 RUNNERS_UP = 2
 
@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> int:
     if args.csv not in (None, "-") and not args.csv.lower().endswith(".csv"):
         parser.error(f"--csv {args.csv}: the file's name must end in .csv")
 
-    from sagnet_rp.workflows.predict import predict
+    from sagnet_rp.deploy.predict import predict
 
     found = predict(args.run, args.paths, args.device)
     header = ["path", "label", "probability", *(f"p({name})" for name in found.classes)]

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from datamodules.atomic import write_text
 from sagnet_rp.cli.output import print_table
 from sagnet_rp.cli.parsing import Parser, command_parser
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.atomic import write_text
 
 if TYPE_CHECKING:
-    from sagnet_rp.workflows.report.table import Table
+    from sagnet_rp.experiments.reporting.table import Table
 
 SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json"}
 
@@ -23,7 +23,7 @@ def add_table_flags(parser: Parser) -> None:
 
 
 def print_tables(tables: Sequence["Table"]) -> None:
-    from sagnet_rp.workflows.report.formats import grid_of
+    from sagnet_rp.experiments.reporting.formats import grid_of
 
     for number, table in enumerate(tables):
         header, rows, notes = grid_of(table)
@@ -51,10 +51,10 @@ def main(argv: Sequence[str]) -> None:
     if args.chart and args.chart.suffix.lower() not in (".png", ".pdf", ".svg"):
         parser.error(f"--chart {args.chart}: the name must end in .png, .pdf or .svg")
 
-    from sagnet_rp.workflows.report.formats import WRITERS
-    from sagnet_rp.workflows.report.published import Published
-    from sagnet_rp.workflows.report.runs import find_runs
-    from sagnet_rp.workflows.report.table import make_tables
+    from sagnet_rp.experiments.reporting.formats import WRITERS
+    from sagnet_rp.experiments.reporting.published import Published
+    from sagnet_rp.experiments.reporting.runs import find_runs
+    from sagnet_rp.experiments.reporting.table import make_tables
 
     runs = find_runs(args.paths)
     if taken := {path.resolve() for path in args.out} & {run.path.resolve() for run in runs}:
@@ -70,7 +70,7 @@ def main(argv: Sequence[str]) -> None:
     for path in args.out:
         write_text(path, WRITERS[SUFFIXES[path.suffix.lower()]](tables))
     if args.chart:
-        from sagnet_rp.workflows.report.chart import draw_chart
+        from sagnet_rp.experiments.reporting.chart import draw_chart
 
         draw_chart(tables, args.chart)
     if args.json or args.format != "terminal":

@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> None:
     settings = read_settings(args, ShapeBiasSettings)
     keep_freed_memory()
 
-    from sagnet_rp.workflows.analysis.shape_bias import PLOT, compare_shape_bias
+    from sagnet_rp.analysis.shape_bias import PLOT, compare_shape_bias
 
     results = compare_shape_bias(args.models, settings)
     if args.json:

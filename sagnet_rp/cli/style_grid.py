@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     settings = read_settings(args, StylizeSettings)
 
-    from sagnet_rp.workflows.style.grid import style_grid
+    from sagnet_rp.stylization.jobs.grid import style_grid
 
     result = style_grid(settings, args.compare, args.content, args.style, args.out)
     if args.json:

@@ -17,8 +17,8 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     settings = read_settings(args, StyleMetricSettings)
 
-    from sagnet_rp.workflows.style.scoring import Scorer
-    from sagnet_rp.workflows.style.triples import find_triples
+    from sagnet_rp.stylization.jobs.scoring import Scorer
+    from sagnet_rp.stylization.jobs.triples import find_triples
 
     triples = find_triples(args.stylized, args.content, args.style)
     result = Scorer(settings).score(triples)

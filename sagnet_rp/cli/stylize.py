@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
     args = parser.parse_args(argv)
     settings = read_settings(args, StylizeSettings)
 
-    from sagnet_rp.workflows.style.stylizer import Stylizer
+    from sagnet_rp.stylization.stylizer import Stylizer
 
     report = Stylizer(settings).run(args.content, args.style, args.out, args.random_style, args.overwrite)
     if args.json:

@@ -12,10 +12,10 @@ from sagnet_rp.cli.output import print_json, print_table
 from sagnet_rp.cli.parsing import Parser, add_settings, command_parser, flag_value, overrides
 from sagnet_rp.cli.report import add_table_flags, print_tables
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.progress import notice
 from sagnet_rp.settings.loading import parse_yaml
-from sagnet_rp.settings.model import typed
+from sagnet_rp.settings.plugins import typed
 from sagnet_rp.settings.train import SWEPT, TrainSettings
-from sagnet_rp.workflows.progress import notice
 
 
 def _parser() -> Parser:
@@ -61,12 +61,12 @@ def main(argv: Sequence[str]) -> int:
         parser.error("--jobs-per-device must be at least 1")
     grid, options = _lists(args.grid, "--grid"), _submit_options(args)
 
-    from sagnet_rp.workflows.report.formats import as_tree
-    from sagnet_rp.workflows.report.published import Published
-    from sagnet_rp.workflows.report.runs import find_runs
-    from sagnet_rp.workflows.report.table import make_tables
-    from sagnet_rp.workflows.sweep.jobs import Sweep, list_jobs
-    from sagnet_rp.workflows.sweep.runners import pending, run_here, run_jobs, run_submitted
+    from sagnet_rp.experiments.jobs import Sweep, list_jobs
+    from sagnet_rp.experiments.reporting.formats import as_tree
+    from sagnet_rp.experiments.reporting.published import Published
+    from sagnet_rp.experiments.reporting.runs import find_runs
+    from sagnet_rp.experiments.reporting.table import make_tables
+    from sagnet_rp.experiments.runners import pending, run_here, run_jobs, run_submitted
 
     modes = args.single_source, args.leave_source_out
     jobs = list_jobs(

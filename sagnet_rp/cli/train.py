@@ -15,11 +15,12 @@ def main(argv: Sequence[str]) -> None:
     settings = read_settings(args, TrainSettings)
     keep_freed_memory()
 
-    from sagnet_rp.workflows.assembly import RunPlan
-    from sagnet_rp.workflows.train import run_plan
+    from sagnet_rp.analysis.callback import watchers
+    from sagnet_rp.training.plan import RunPlan
+    from sagnet_rp.training.run import run_plan
 
     plan = RunPlan.make(settings)
-    result = run_plan(plan)
+    result = run_plan(plan, watchers)
     if args.json:
         return print_json(result.model_dump())
     rows = [[name, "validation", percent(value)] for name, value in result.source_accuracy.items()]

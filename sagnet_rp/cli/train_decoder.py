@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     settings = read_settings(args, DecoderSettings)
 
-    from sagnet_rp.workflows.style.train_decoder import train_decoder
+    from sagnet_rp.training.decoder.job import train_decoder
 
     keep_freed_memory()
     result = train_decoder(settings, args.content, args.style, args.out, args.encoder, args.init)

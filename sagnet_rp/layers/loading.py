@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.layers.base import Layer
-from sagnet_rp.settings.model import LayerSettings
+from sagnet_rp.settings.plugins import LayerSettings
 
 
 class LayerClass:

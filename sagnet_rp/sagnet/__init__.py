@@ -1,1 +1,1 @@
-"""The classifier: a backbone cut in two, SR and CR, the adversary, and the Lightning module."""
+"""SagNet: SR and CR, the two-headed network, and the adversary."""

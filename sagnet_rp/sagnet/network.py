@@ -6,9 +6,9 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from sagnet_rp.matching import Matcher, adain, efdm, rms_rescale
+from sagnet_rp.models.split import split_backbone
 from sagnet_rp.rp import RandomProjection
 from sagnet_rp.sagnet.randomization import ContentRandomization, StyleRandomization
-from sagnet_rp.sagnet.split import split_backbone
 from sagnet_rp.settings.model import ModelSettings
 
 MATCHERS: dict[str, Matcher] = {"adain": adain, "efdm": efdm, "rms": rms_rescale}

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from datamodules.settings import Settings, Share
+from sagnet_rp.settings.base import Settings, Share
 
 CropSide = Annotated[int, Field(ge=32, multiple_of=8)]
 Beta = Annotated[float, Field(ge=0, lt=1)]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
-from datamodules.settings import Settings, Several, UserPath
+from sagnet_rp.settings.base import Settings, Several, UserPath
 from sagnet_rp.settings.shape_bias import InferenceSettings, Side, StimulusSettings
 
 

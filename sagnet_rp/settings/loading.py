@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sagnet_rp.errors import UserError
+from sagnet_rp.formats import FORMAT, check_format
 
 S = TypeVar("S", bound=BaseModel)
 Tree = dict[str, Any]
@@ -71,8 +72,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> tuple[Tree, bool
     own = parse_yaml(path.read_bytes(), path) or {}
     if not isinstance(own, dict):
         raise UserError(f"{path}: a config is a mapping of `key: value` lines")
-    if str(version := own.pop("format", "1")) != "1":
-        raise UserError(f"{path} has format {version}, and this release reads format 1: upgrade sagnet-rp")
+    check_format(own.pop("format", FORMAT), path)
     bases, overlay = own.pop("base", None) or [], str(own.pop("overlay", "")).lower() == "true"
     tree: Tree = {}
     for base in [bases] if isinstance(bases, str) else bases:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from datamodules.settings import Settings
+from sagnet_rp.settings.base import Settings
 
 Preset = Literal["paper", "adain", "efdm", "adaattn", "styleid", "fast"]
 Matrix = Literal["gaussian", "binary", "bipolar", "ternary", "fourier"]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from datamodules.settings import Settings, Several, UserPath
+from sagnet_rp.settings.base import Settings, Several, UserPath
 
 Readout = Literal["auto", "direct", "imagenet_head", "triplet"]
 Side = Annotated[int, Field(ge=16)]

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat, PositiveInt
 
-from datamodules.settings import Settings, UserPath
+from sagnet_rp.settings.base import Settings, UserPath
 
 
 class StyleMetricSettings(Settings):

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from datamodules.settings import Settings, Several, Share, UserPath
+from sagnet_rp.settings.base import Settings, Several, Share, UserPath
 from sagnet_rp.settings.rp import RPSettings
 
 MAX_MEGAPIXELS = {"adain": 50.0, "efdm": 50.0, "adaattn": 16.0, "styleid": 1.1}

@@ -4,9 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from datamodules.settings import DataSettings, Settings, Several, Share, UserPath
+from sagnet_rp.settings.base import Settings, Several, Share, UserPath
+from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import Tree, flatten
-from sagnet_rp.settings.model import LayerSettings, ModelSettings
+from sagnet_rp.settings.model import ModelSettings
+from sagnet_rp.settings.plugins import LayerSettings
 from sagnet_rp.settings.shape_bias import ShapeBiasLogSettings
 
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_domain"]

@@ -11,7 +11,7 @@ from scipy.stats import norm
 from torch import Tensor
 
 from benchmarks.rp_inputs import PORTRAIT, SKETCH, relu4_1
-from sagnet_rp.plots.figure import new_figure, save_figure
+from sagnet_rp.files.figures import new_figure, save_figure
 from sagnet_rp.rp import RandomProjection, kurtosis
 
 MATRICES = ("gaussian", "bipolar", "ternary", "binary", "fourier")

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sagnet_rp.metrics.style_distance import Summary, distances
+from sagnet_rp.files.progress import track
+from sagnet_rp.files.tables import write_csv
 from sagnet_rp.rp import kurtosis
-from sagnet_rp.workflows.progress import track
-from sagnet_rp.workflows.tables import write_csv
+from sagnet_rp.stylization.metrics.style_distance import Summary, distances
 from studies.style import inputs
 from studies.style.variants import VARIANTS, Variants
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from benchmarks.inputs import shared
 from benchmarks.rp_inputs import vgg_file
-from datamodules.images import find_images, read_image
+from sagnet_rp.data.images import find_images, read_image
 
 SIZE = 224
 Pictures = dict[str, Image.Image]

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from benchmarks.inputs import shared
-from datamodules.images import read_image
-from sagnet_rp.plots.figure import save_figure
-from sagnet_rp.plots.style_sheet import picture_sheet
+from sagnet_rp.data.images import read_image
+from sagnet_rp.files.figures import save_figure
 from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.workflows.style.grid import style_grid
+from sagnet_rp.stylization.jobs.grid import style_grid
+from sagnet_rp.stylization.jobs.sheet import picture_sheet
 from studies.style import inputs
 from studies.style.variants import VARIANTS, Variants
 

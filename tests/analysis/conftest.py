@@ -6,9 +6,9 @@ import timm
 import torch
 from PIL import Image
 
+from sagnet_rp.experiments.one_run import run_training
 from sagnet_rp.settings.loading import resolve
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.workflows.train import train
 
 
 @pytest.fixture(autouse=True)
@@ -72,5 +72,5 @@ def tiny(tmp_path_factory, picture, checkpoint):
 @pytest.fixture(scope="session")
 def run(tmp_path_factory, tiny):
     out = tmp_path_factory.mktemp("run")
-    train(resolve(TrainSettings, ["demo"], tiny | {"out": out}))
+    run_training(resolve(TrainSettings, ["demo"], tiny | {"out": out}))
     return out

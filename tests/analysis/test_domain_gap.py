@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 from torch import nn
 
-from datamodules.dataset import Sample
 from sagnet_rp import domain_gap
+from sagnet_rp.analysis.domain_samples import sample_domains
+from sagnet_rp.data.dataset import Sample
 from sagnet_rp.settings.domain_gap import ProbeSettings
-from sagnet_rp.workflows.analysis.domain_samples import sample_domains
 
 COLOUR = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 

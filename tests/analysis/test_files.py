@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from datamodules.cue_conflict import find_stimuli
-from datamodules.decisions import read_decisions
-from datamodules.errors import DataError
-from datamodules.imagenet16 import CATEGORIES, read_imagenet16, synsets
+from sagnet_rp.data.cue_conflict import find_stimuli
+from sagnet_rp.data.decisions import read_decisions
+from sagnet_rp.data.imagenet16 import CATEGORIES, read_imagenet16, synsets
+from sagnet_rp.errors import UserError
 
 HEADER = "subj,session,trial,rt,object_response,category,condition,imagename\n"
 
@@ -29,7 +29,7 @@ def test_a_name_gives_shape_texture_and_their_sources(tmp_path, picture):
 def test_bad_stimuli_are_named(names, message, tmp_path, picture):
     for name in names:
         picture(tmp_path / "stimuli" / name)
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(UserError, match=message):
         find_stimuli(tmp_path / "stimuli")
 
 
@@ -66,7 +66,7 @@ def test_an_answer_that_is_no_category_is_reported(capsys):
 )
 def test_bad_decisions_are_named(text, message):
     (file := Path("bad.csv")).write_text(text)
-    with pytest.raises(DataError, match=rf"bad\.csv.*{message}"):
+    with pytest.raises(UserError, match=rf"bad\.csv.*{message}"):
         read_decisions(file)
 
 
@@ -87,5 +87,5 @@ def test_imagenet_is_merged_into_the_categories(tmp_path, picture):
 
     picture(tmp_path / "val" / "n02690373" / "b.JPEG")
     assert [sample.key for sample in read_imagenet16(tmp_path).official["imagenet"]["val"]] == ["val/n02690373/b.JPEG"]
-    with pytest.raises(DataError, match="no pictures of bear"):
+    with pytest.raises(UserError, match="no pictures of bear"):
         read_imagenet16(tmp_path / "val")

@@ -6,10 +6,10 @@ import torch
 from scipy.spatial.distance import cosine
 from scipy.stats import norm
 
-from datamodules.imagenet16 import CATEGORIES
-from sagnet_rp.metrics.a_distance import a_distance, domain_error
-from sagnet_rp.metrics.shape_bias import bootstrap_interval, decide, shape_share, wilson_interval
-from sagnet_rp.metrics.triplets import count_triplets
+from sagnet_rp.analysis.metrics.a_distance import a_distance, domain_error
+from sagnet_rp.analysis.metrics.shape_bias import bootstrap_interval, decide, shape_share, wilson_interval
+from sagnet_rp.analysis.metrics.triplets import count_triplets
+from sagnet_rp.data.imagenet16 import CATEGORIES
 
 
 def test_a_decision_is_the_highest_mean_probability():

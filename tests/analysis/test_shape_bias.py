@@ -12,8 +12,8 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
-from datamodules.imagenet16 import CATEGORIES, synsets
 from sagnet_rp import load_model, shape_bias
+from sagnet_rp.data.imagenet16 import CATEGORIES, synsets
 from sagnet_rp.errors import UserError
 
 NAMES = list(CATEGORIES)

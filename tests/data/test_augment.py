@@ -7,8 +7,8 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 
-from datamodules.augment import SKIP, augment, draw_plan
-from datamodules.settings import AugmentSettings
+from sagnet_rp.data.augment import SKIP, augment, draw_plan
+from sagnet_rp.settings.augment import AugmentSettings
 
 TORCHVISION = [
     tv.adjust_brightness,

@@ -7,15 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
-from datamodules.batches import TrainingBatches
-from datamodules.errors import DataError
-from datamodules.images import image_size, read_image
-from datamodules.layouts import find_dataset
-from datamodules.preprocessing import Preprocessing
-from datamodules.sampling import Sampler
-from datamodules.settings import DataSettings
-from datamodules.splits import make_split
-from datamodules.store import ImageStore
+from sagnet_rp.data.batches import TrainingBatches
+from sagnet_rp.data.images import image_size, read_image
+from sagnet_rp.data.layouts import find_dataset
+from sagnet_rp.data.preprocessing import Preprocessing
+from sagnet_rp.data.sampling import Sampler
+from sagnet_rp.data.splits import make_split
+from sagnet_rp.data.store import ImageStore
+from sagnet_rp.errors import UserError
+from sagnet_rp.settings.data import DataSettings
 
 CPU = torch.device("cpu")
 
@@ -84,7 +84,7 @@ def test_a_changed_file_invalidates_the_cache(root):
 def test_a_broken_image_is_named_before_training(root, cache, domain):
     path = root / domain / "dog/3.png"
     path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(DataError, match=f"{domain}/dog/3.png: cannot read"):
+    with pytest.raises(UserError, match=f"{domain}/dog/3.png: cannot read"):
         batches_of(root, cache=cache)
 
 

@@ -9,9 +9,9 @@ import pyarrow
 import pytest
 from pyarrow.parquet import write_table
 
-from datamodules import sources
-from datamodules.download import file_sha256
-from datamodules.layouts import find_dataset
+from sagnet_rp.data import sources
+from sagnet_rp.data.download import file_sha256
+from sagnet_rp.data.layouts import find_dataset
 
 
 def contents(root):

@@ -3,10 +3,10 @@ import unicodedata
 
 import pytest
 
-from datamodules.errors import DataError
-from datamodules.layouts import find_dataset
-from datamodules.settings import DataSettings
-from datamodules.splits import make_split
+from sagnet_rp.data.layouts import find_dataset
+from sagnet_rp.data.splits import make_split
+from sagnet_rp.errors import UserError
+from sagnet_rp.settings.data import DataSettings
 
 DOMAINS, CLASSES = ["art", "photo", "sketch"], ["cat", "dog", "owl"]
 
@@ -101,7 +101,7 @@ def test_names_with_capitals_spaces_and_accents(make_pictures, tmp_path):
 
 def test_classes_that_differ_in_case_are_named(listed):
     (listed / "images/kfold/photo/dog").rename(listed / "images/kfold/photo/Dog")
-    with pytest.raises(DataError, match=r"differ only in case: photo/Dog and sketch/dog"):
+    with pytest.raises(UserError, match=r"differ only in case: photo/Dog and sketch/dog"):
         find_dataset(listed)
 
 
@@ -117,7 +117,7 @@ def test_classes_that_differ_in_case_are_named(listed):
 def test_a_list_that_contradicts_the_folders_is_named(listed, file, line, message):
     with (listed / f"splits/art_{file}_kfold.txt").open("a") as stream:
         print(line, file=stream)
-    with pytest.raises(DataError, match=f"art_{file}_kfold.txt") as caught:
+    with pytest.raises(UserError, match=f"art_{file}_kfold.txt") as caught:
         find_dataset(listed)
     assert message in str(caught.value)
     assert len(find_dataset(listed, read_lists=False).samples) == 63
@@ -125,7 +125,7 @@ def test_a_list_that_contradicts_the_folders_is_named(listed, file, line, messag
 
 def test_an_empty_list_is_named(listed):
     (listed / "splits/art_crossval_kfold.txt").write_text("\n")
-    with pytest.raises(DataError, match=r"art_crossval_kfold\.txt lists no pictures"):
+    with pytest.raises(UserError, match=r"art_crossval_kfold\.txt lists no pictures"):
         find_dataset(listed)
 
 

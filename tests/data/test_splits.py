@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.dataset import Dataset, Sample
-from datamodules.errors import DataError
-from datamodules.layouts import find_dataset
-from datamodules.settings import DataSettings
-from datamodules.splits import make_split
+from sagnet_rp.data.dataset import Dataset, Sample
+from sagnet_rp.data.layouts import find_dataset
+from sagnet_rp.data.splits import make_split
+from sagnet_rp.errors import UserError
+from sagnet_rp.settings.data import DataSettings
 
 
 def dataset(counts, group=lambda domain, label, n: ""):
@@ -98,7 +98,7 @@ def test_a_csv_as_a_spreadsheet_saves_it(sheet, options):
     ],
 )
 def test_a_bad_csv_is_named_with_its_line(sheet, rows, message):
-    with pytest.raises(DataError, match=rf"index\.csv.*{message}"):
+    with pytest.raises(UserError, match=rf"index\.csv.*{message}"):
         make_split(find_dataset(sheet(rows)), DataSettings())
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from sagnet_rp.sagnet.module import SagNetModule
+from sagnet_rp.stylization.training import DecoderTraining
 
 from sagnet_rp.cli.main import main
-from sagnet_rp.sagnet.module import SagNetModule
 from sagnet_rp.stylization.encoder import Encoder
-from sagnet_rp.stylization.training import DecoderTraining
 
 
 class PowerCut(BaseException):

@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 
 from sagnet_rp import SagNet
 from sagnet_rp.errors import UserError
-from sagnet_rp.sagnet.backbones import empty_backbone, start_backbone
+from sagnet_rp.models.backbones import empty_backbone, start_backbone
 from sagnet_rp.settings.model import ModelSettings
 
 

@@ -3,9 +3,9 @@ import timm
 import torch
 
 from sagnet_rp import SagNet
-from sagnet_rp.sagnet.module import SagNetModule
 from sagnet_rp.settings.loading import resolve
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.module import TrainingModule
 
 
 def first_step(configs, backbone, factor):
@@ -13,7 +13,7 @@ def first_step(configs, backbone, factor):
     settings = resolve(TrainSettings, configs, {"optimizer.classifier_lr_factor": factor})
     torch.manual_seed(0)
     network = SagNet.from_settings(timm.create_model(backbone, num_classes=3), settings.model, 64, 0).double()
-    optimizer = SagNetModule(network, settings).configure_optimizers()["optimizer"]
+    optimizer = TrainingModule(network, settings).configure_optimizers()["optimizer"]
     named = dict(network.backbone.named_parameters())
     named |= dict(network.style_head.named_parameters("style")) if network.style_head else {}
     before = {name: parameter.detach().clone() for name, parameter in named.items()}

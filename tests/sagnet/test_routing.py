@@ -6,10 +6,10 @@ from torch.utils.module_tracker import ModuleTracker
 
 from sagnet_rp import SagNet
 from sagnet_rp.errors import UserError
-from sagnet_rp.sagnet.backbones import empty_backbone
-from sagnet_rp.sagnet.module import SagNetModule
+from sagnet_rp.models.backbones import empty_backbone
 from sagnet_rp.settings.loading import resolve
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.module import TrainingModule
 
 LABELS = torch.tensor([0, 1, 2, 0])
 
@@ -18,7 +18,7 @@ def module_for(config, name="test_resnet", **changes):
     settings = resolve(TrainSettings, [config], changes)
     torch.manual_seed(0)
     backbone = timm.create_model(name, num_classes=3, zero_init_last=False)
-    return SagNetModule(SagNet.from_settings(backbone, settings.model, 64, 0), settings)
+    return TrainingModule(SagNet.from_settings(backbone, settings.model, 64, 0), settings)
 
 
 def gradients(module, labels=LABELS):
@@ -82,5 +82,5 @@ def test_frozen_norm_keeps_its_statistics():
 def test_an_extractor_without_norm_layers_names_the_setting():
     network = SagNet(empty_backbone("alexnet", 3, 64), size=64)
     with pytest.raises(UserError, match=r"model\.adversary\.parameters all"):
-        SagNetModule(network, TrainSettings())
-    assert SagNetModule(network, resolve(TrainSettings, [], {"model.adversary.parameters": "all"})).adversary.trained
+        TrainingModule(network, TrainSettings())
+    assert TrainingModule(network, resolve(TrainSettings, [], {"model.adversary.parameters": "all"})).adversary.trained

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from benchmarks import style_textbook as textbook
-from sagnet_rp.workflows.style import methods, stylizer, weights
+from sagnet_rp.stylization import loading, stylizer, weights
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +74,7 @@ def options(nets):
 
 @pytest.fixture(scope="session")
 def loaded(options):
-    return cache(lambda method: methods.load_method(stylizer.Stylizer(**options(method)).settings))
+    return cache(lambda method: loading.load_method(stylizer.Stylizer(**options(method)).settings))
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from sagnet_rp import RandomProjection, Stylizer
 from sagnet_rp.errors import UserError
 from sagnet_rp.stylization import attention
 from sagnet_rp.stylization.adaattn import AdaAttN
-from sagnet_rp.workflows.style.weight_files import WeightFile
-from sagnet_rp.workflows.style.weights import load_decoder
+from sagnet_rp.stylization.weight_files import WeightFile
+from sagnet_rp.stylization.weights import load_decoder
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 

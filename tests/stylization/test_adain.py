@@ -9,7 +9,7 @@ from benchmarks import style_textbook as textbook
 from sagnet_rp import RandomProjection, adain, efdm
 from sagnet_rp.stylization import tiles
 from sagnet_rp.stylization.colour import recolour
-from sagnet_rp.workflows.style.methods import load_method
+from sagnet_rp.stylization.loading import load_method
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from sagnet_rp.stylization.jobs import folder_job
 from sagnet_rp.stylization.method import Method
-from sagnet_rp.workflows.style import folder_job
 
 NAMES = ["cat/1.png", "cat/1.jpg", "dog/é =2.png"]
 
@@ -122,7 +122,7 @@ def test_outputs_inside_the_content_folder_are_not_taken_for_inputs(stylize, job
 
 
 def test_progress_goes_to_standard_error(stylize, job, monkeypatch):
-    monkeypatch.setattr("datamodules.progress.LOG_SECONDS", -1)
+    monkeypatch.setattr("sagnet_rp.files.progress.LOG_SECONDS", -1)
     outcome = stylize(*job)
     assert "Stylizing: 6/6" in outcome.err
     assert outcome.json["written"] == 6

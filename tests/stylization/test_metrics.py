@@ -11,12 +11,12 @@ import torchvision
 from torch.nn.functional import mse_loss, normalize
 
 from benchmarks import style_textbook as textbook
-from datamodules.download import file_sha256
-from datamodules.images import read_image
+from sagnet_rp.data.download import file_sha256
+from sagnet_rp.data.images import read_image
 from sagnet_rp.errors import UserError
-from sagnet_rp.metrics.artfid import fid, fid_infinity
-from sagnet_rp.workflows.style.pictures import as_tensor
-from sagnet_rp.workflows.style.triples import find_triples
+from sagnet_rp.stylization.jobs.triples import find_triples
+from sagnet_rp.stylization.metrics.artfid import fid, fid_infinity
+from sagnet_rp.stylization.pictures import as_tensor
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 

@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageFile
 
 from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.workflows.style.pictures import as_tensor
+from sagnet_rp.stylization.pictures import as_tensor
 
 
 def pixels(image):
@@ -94,7 +94,7 @@ def test_only_the_default_gives_way_to_fast(stylize, make, picture, tmp_path, mo
 
 
 def test_a_slow_default_is_announced_once(stylize, picture, tmp_path, monkeypatch):
-    monkeypatch.setattr("sagnet_rp.workflows.style.stylizer.SLOW_MATRIX_BYTES", 100)
+    monkeypatch.setattr("sagnet_rp.stylization.stylizer.SLOW_MATRIX_BYTES", 100)
     photos, style = picture("in/a.png").parent, picture("s.png")
     picture("in/b.png")
     assert stylize(photos, style, tmp_path / "default").err.count("--rp fast takes seconds") == 1

@@ -10,14 +10,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.nn.functional import mse_loss
 
 from benchmarks import style_textbook as textbook
-from datamodules.style_crops import SquareImages
 from sagnet_rp import Stylizer
+from sagnet_rp.data.style_crops import SquareImages
 from sagnet_rp.settings.decoder import DecoderSettings
 from sagnet_rp.settings.loading import resolve, shipped_configs
 from sagnet_rp.stylization.adaattn import AdaAttNObjective
 from sagnet_rp.stylization.objectives import AdaINObjective, EFDMObjective
-from sagnet_rp.stylization.training import DecoderTraining, rate_factor
-from sagnet_rp.workflows.style.weight_files import WeightFile
+from sagnet_rp.stylization.weight_files import WeightFile
+from sagnet_rp.training.decoder.module import DecoderTraining, rate_factor
 
 TINY = ["--crops.batch_size", 2, "--crops.resize", 48, "--crops.sides", 32, "--workers", 0, "--precision", "float32"]
 
@@ -25,7 +25,7 @@ TINY = ["--crops.batch_size", 2, "--crops.resize", 48, "--crops.sides", 32, "--w
 @pytest.fixture
 def train(cli, nets, picture, tmp_path, monkeypatch):
     monkeypatch.setattr("sagnet_rp.cli.train_decoder.keep_freed_memory", lambda: None)
-    monkeypatch.setattr("sagnet_rp.workflows.style.train_decoder.SAMPLES", 1)
+    monkeypatch.setattr("sagnet_rp.training.decoder.job.SAMPLES", 1)
     for name in ("photos/a.png", "photos/deep/b.jpg", "art/c.png", "art/d.png"):
         picture(name)
     data = ["--content", tmp_path / "photos", "--style", tmp_path / "art", "--encoder", nets.encoder_file, *TINY]

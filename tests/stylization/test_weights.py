@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from datamodules.download import file_sha256
 from sagnet_rp import Stylizer
+from sagnet_rp.data.download import file_sha256
 from sagnet_rp.errors import UserError
-from sagnet_rp.workflows.style.weight_files import WeightFile
-from sagnet_rp.workflows.style.weights import PUBLIC, load_decoder
+from sagnet_rp.stylization.weight_files import WeightFile
+from sagnet_rp.stylization.weights import PUBLIC, load_decoder
 
 
 @pytest.fixture

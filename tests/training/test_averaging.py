@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from datamodules.batches import TrainingBatches
 from sagnet_rp import load_model
+from sagnet_rp.data.batches import TrainingBatches
+from sagnet_rp.experiments.one_run import run_training
 from sagnet_rp.settings.loading import resolve
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.workflows.assembly import RunPlan
-from sagnet_rp.workflows.callbacks.board import TrainingBoard
-from sagnet_rp.workflows.train import train
+from sagnet_rp.training.callbacks.board import TrainingBoard
+from sagnet_rp.training.plan import RunPlan
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_the_model_is_the_average_with_its_own_norm_statistics(tiny, tmp_path, m
     average = {"kind": kind, "decay": 0.5, "start": 0.5, "norm_batches": 2}
     changes = {"average": average, "trainer.max_steps": 6, "selection.rule": "last_step", "out": tmp_path}
     settings = resolve(TrainSettings, [config, tiny], changes | {"optimizer.schedule": "constant"})
-    train(settings)
+    run_training(settings)
     model = load_model(tmp_path)
     expected = sum(share * weights for share, weights in zip(shares, history[2:], strict=True)) / sum(shares)
     torch.testing.assert_close(torch.cat([p.flatten() for p in model.parameters()]), expected, atol=1e-6, rtol=0)

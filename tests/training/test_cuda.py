@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from datamodules.batches import TrainingBatches
 from sagnet_rp import load_model
+from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.hardware import autocast, pick_precision
 from sagnet_rp.settings.loading import resolve
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.workflows.assembly import RunPlan
+from sagnet_rp.training.plan import RunPlan
 
 pytestmark = pytest.mark.cuda
 

@@ -13,7 +13,7 @@ import torch
 from filelock import FileLock
 
 from sagnet_rp import load_model
-from sagnet_rp.sagnet.module import SagNetModule
+from sagnet_rp.training.module import TrainingModule
 
 
 class PowerCut(BaseException):
@@ -31,7 +31,7 @@ def contents(folder):
 
 def at_batch(patch, number, action):
     """Call `action(outputs)` when batch `number` has been through the module."""
-    step = SagNetModule.training_step
+    step = TrainingModule.training_step
 
     def hooked(self, batch, *args):
         outputs = step(self, batch, *args)
@@ -39,7 +39,7 @@ def at_batch(patch, number, action):
             action(outputs)
         return outputs
 
-    patch.setattr(SagNetModule, "training_step", hooked)
+    patch.setattr(TrainingModule, "training_step", hooked)
 
 
 def cut(outputs=None):

@@ -8,10 +8,10 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sagnet_rp import load_model
-from sagnet_rp.metrics.classification import confusion_matrix, domain_scores, summary_scores
+from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.settings.loading import shipped_configs
-from sagnet_rp.workflows.callbacks.selection import Selection
-from sagnet_rp.workflows.classifier import Classifier, plain_weights
+from sagnet_rp.training.callbacks.selection import Selection
+from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 
 TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(("decoder/", "imagenet16"))]
 

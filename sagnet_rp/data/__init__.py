@@ -1,0 +1,1 @@
+"""Files to batches. The only image reader, CSV reader and downloader."""

@@ -1,0 +1,92 @@
+"""A dataset as a list of labelled files, whatever layout it came from."""
+
+import hashlib
+import json
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from sagnet_rp.errors import UserError, first_few
+
+Role = Literal["train", "val", "test"]
+ROLES: dict[str, Role] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "crossval": "val",
+    "test": "test",
+}
+
+
+def canonical(name: str) -> str:
+    """One spelling for accents, which macOS stores decomposed."""
+    return unicodedata.normalize("NFC", name)
+
+
+class Sample(NamedTuple):
+    path: str
+    domain: str
+    label: str
+    key: str
+    """Names the image wherever the dataset lies, such as `sketch/dog/5281.png`."""
+    group: str = ""
+    """Images of one group never span training and validation."""
+
+
+@dataclass
+class Dataset:
+    root: Path
+    samples: list[Sample]
+    official: dict[str, dict[Role, list[Sample]]] = field(default_factory=dict)
+    """The dataset's own split, for the domains that have one."""
+
+    def __post_init__(self) -> None:
+        for kind, names in (("class", self.classes), ("domain", self.domains)):
+            spellings = defaultdict(list)
+            for name in names:
+                spellings[name.casefold()].append(name)
+            if clashes := [self._places(kind, twins) for twins in spellings.values() if len(twins) > 1]:
+                raise UserError(f"{self.root}: {kind} names differ only in case: {first_few(clashes)}. Use one of them")
+
+    def _places(self, kind: str, names: list[str]) -> str:
+        if kind == "domain":
+            return " and ".join(names)
+        domain_of = {sample.label: sample.domain for sample in self.samples}
+        return " and ".join(f"{domain_of[name]}/{name}" for name in names)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Numbered over all domains, so that a class missing from one shifts no label."""
+        return sorted({sample.label for sample in self.samples})
+
+    @cached_property
+    def by_domain(self) -> dict[str, list[Sample]]:
+        members = defaultdict(list)
+        for sample in self.samples:
+            members[sample.domain].append(sample)
+        return dict(sorted(members.items()))
+
+    @property
+    def domains(self) -> list[str]:
+        return list(self.by_domain)
+
+    def require_domains(self, names: Iterable[str], setting: str) -> None:
+        for name in names:
+            if name not in self.by_domain:
+                raise UserError(f"{setting}: no domain {name!r} in {self.root}; choose from {', '.join(self.domains)}")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two copies of a dataset with the same images' names, labels, groups and own split."""
+        samples = [sample[1:] for sample in self.samples]
+        split = {
+            domain: {role: [sample.key for sample in members] for role, members in roles.items()}
+            for domain, roles in self.official.items()
+        }
+        return hashlib.sha256(json.dumps([samples, split], sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,101 @@
+"""Recorded decisions, in the CSV format of Geirhos et al. 2019."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sagnet_rp.data.cue_conflict import PATTERN, Stimulus, parse_stimulus
+from sagnet_rp.data.dataset import canonical
+from sagnet_rp.data.imagenet16 import CATEGORIES
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.files.progress import notice
+from sagnet_rp.files.text import read_text
+
+HEADER = ("subj", "session", "trial", "rt", "object_response", "category", "condition", "imagename", "readout", "size")
+"""The study's columns, and two of ours that say how a network was read."""
+REQUIRED = ("object_response", "category", "imagename")
+PERSON = re.compile(r"subject[-_ ]?\d+", re.IGNORECASE)
+NO_ANSWER = ("", "na", "nan")
+
+
+@dataclass
+class Decisions:
+    """One network's answers, or those of all the people in a file."""
+
+    network: str | None
+    """None for people."""
+    readout: str
+    size: int | None
+    subjects: set[str] = field(default_factory=set)
+    stimuli: list[Stimulus] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
+
+
+def read_decisions(file: Path) -> list[Decisions]:
+    """Subjects named `subject-NN` are people, and are pooled. Any other subject is a network, and stands alone."""
+    observers: dict[tuple[str | None, str, int | None], Decisions] = {}
+    problems = []
+    for line, cells in _rows(file):
+        stimulus = _stimulus(cells["imagename"], canonical(cells["category"]).lower())
+        if stimulus is None:
+            problems.append(f"line {line}: imagename {cells['imagename']!r} with category {cells['category']!r}")
+            continue
+        subject, size = cells.get("subj") or file.stem, cells.get("size", "")
+        network = None if PERSON.fullmatch(subject) else subject
+        key = network, cells.get("readout") or "recorded", int(size) if size.isdecimal() else None
+        decisions = observers.setdefault(key, Decisions(*key))
+        decisions.subjects.add(subject)
+        decisions.stimuli.append(stimulus)
+        decisions.answers.append(canonical(cells["object_response"]).lower())
+    if problems:
+        raise UserError(f"{file}: {first_few(problems, 2)}. A name must end in {PATTERN}, with the category as shape")
+    if not observers:
+        raise UserError(f"{file}: it holds no decisions")
+    _report_unknown_answers(file, list(observers.values()))
+    return list(observers.values())
+
+
+def decision_rows(
+    subject: str, stimuli: Sequence[Stimulus], answers: Sequence[str], readout: str, size: int | None
+) -> Iterator[tuple[object, ...]]:
+    """Rows under `HEADER`."""
+    for trial, (stimulus, answer) in enumerate(zip(stimuli, answers, strict=True), start=1):
+        yield subject, 1, trial, "NaN", answer, stimulus.shape, 0, stimulus.path.name, readout, size
+
+
+def _report_unknown_answers(file: Path, observers: Sequence[Decisions]) -> None:
+    """An answer such as `tabby` or `cat.` follows neither cue, which would otherwise change the figures unseen."""
+    named = {name for each in observers for item in each.stimuli for name in (item.shape, item.texture)}
+    answers = Counter(answer for each in observers for answer in each.answers)
+    known = {*CATEGORIES, *named, *NO_ANSWER}
+    if unknown := [f"{answer!r} ({count})" for answer, count in answers.most_common() if answer not in known]:
+        notice(f"{file}: these answers are no category, and count for neither cue: {first_few(unknown)}")
+
+
+def _stimulus(name: str, shape: str) -> Stimulus | None:
+    """The study puts the trial before the file's name: `0002_s5n_s01_0_bird_00_bird2-clock3.png`."""
+    tails = (name[start.end() :] for start in re.finditer(r"^|[_/\\]", name))
+    candidates = (parse_stimulus(Path(tail)) for tail in tails)
+    return next((stimulus for stimulus in candidates if stimulus and stimulus.shape == shape), None)
+
+
+def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    text = read_text(file).lstrip("\n")
+    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.partition("\n")[0].count), strict=True)
+    try:
+        header = [name.strip().lower() for name in next(reader, [])]
+        if missing := [name for name in REQUIRED if name not in header]:
+            raise UserError(f"{file} is no CSV of decisions: it has no column {', '.join(missing)}")
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or [cell.lower() for cell in cells] == header:  # joined files repeat the header
+                continue
+            if len(cells) != len(header):
+                raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
+            yield reader.line_num, dict(zip(header, cells, strict=True))
+    except csv.Error as error:
+        raise UserError(f"{file}: line {reader.line_num}: {error}") from None

@@ -1,0 +1,54 @@
+"""From a picture to a network's input, the same in validation, evaluation, prediction and export."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import center_crop, resize
+
+from sagnet_rp.data.images import read_image, upright_rgb
+from sagnet_rp.data.threads import read_each
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Call it on a file or a Pillow image for a normalised `(3, size, size)` tensor."""
+
+    size: int
+    crop: float | None
+    """The shorter side goes to floor(size / crop) and the centre is kept. None resizes straight to a square."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __call__(self, image: Image.Image | Path | str) -> Tensor:
+        return self.to_input(self.view(image)[None])[0]
+
+    @property
+    def shorter_side(self) -> int:
+        return int(self.size / (self.crop or 1))
+
+    def view(self, image: Image.Image | Path | str) -> Tensor:
+        """uint8 `(size, size, 3)`, resized bilinearly by Pillow."""
+        picture = upright_rgb(image) if isinstance(image, Image.Image) else read_image(Path(image))
+        picture = resize(picture, [self.size] * 2 if self.crop is None else [self.shorter_side])
+        return torch.from_numpy(np.array(center_crop(picture, [self.size] * 2)))
+
+    def views(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:
+        """Batches of views, read on several threads."""
+        views = read_each(self.view, paths)
+        while batch := list(islice(views, batch_size)):
+            yield torch.stack(batch)
+
+    def to_input(self, views: Tensor) -> Tensor:
+        """uint8 `(B, H, W, 3)` to normalised `(B, 3, H, W)`, channels last."""
+        return self.normalize(views.permute(0, 3, 1, 2) / 255)
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """Of images `(B, 3, H, W)` in [0, 1]."""
+        mean, std = torch.tensor([self.mean, self.std]).to(images.device, non_blocking=True)[..., None, None]
+        return (images - mean).div_(std)

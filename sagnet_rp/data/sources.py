@@ -1,0 +1,136 @@
+"""Public datasets: where they come from, and where they are kept."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from sagnet_rp.data.dataset import Dataset
+from sagnet_rp.data.demo import demo_root
+from sagnet_rp.data.download import cache_home, download
+from sagnet_rp.data.imagenet16 import read_imagenet16
+from sagnet_rp.data.layouts import find_dataset
+from sagnet_rp.data.unpack import unpack
+from sagnet_rp.errors import UserError
+from sagnet_rp.files.atomic import atomic
+from sagnet_rp.settings.data import DataSettings
+
+HUB = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+GITHUB = "https://github.com"
+
+PACS_FILE = "datasets/flwrlabs/pacs/resolve/394113073258ead631f617d2e13bb377c0715c4b/data/train-00000-of-00001.parquet"
+PACS_SHA256 = "4fc041ee92eec6043fe6e2859e8bdd138e5f958bc621afd153879812cbe65ff5"
+PACS_CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
+PACS_LISTS = "DeLightCMU/RSC/raw/bf6d280c/Domain_Generalization/data/correct_txt_lists"
+PACS_LIST_SHA256 = {
+    "art_painting_crossval_kfold.txt": "107df27227941f75cbc871a8db483d9f550d537c925aaaca8cd18eb9cc79c500",
+    "art_painting_test_kfold.txt": "4943fe963e2096e55f15ec83e186007fe4bb51e85b84c5ec040528281a9affeb",
+    "art_painting_train_kfold.txt": "f2b08879408bc8951cb4e6d79a0ecf8f12c2f9ebd7933499922b87c4e96cd67e",
+    "cartoon_crossval_kfold.txt": "a3e6ad7b3906fda800f7b2f3c34cf9f5702ddc40375ab99cc7a181d14c5330af",
+    "cartoon_test_kfold.txt": "a515fc79fdc21c42d66f4286161dd37da079ef0360c5728800b959f1558f72df",
+    "cartoon_train_kfold.txt": "937e5927d409b3c3aa1f925414dfadf107a3ea734c1f6318fd1223ecbec2449c",
+    "photo_crossval_kfold.txt": "94bf87cf84141c9a3b7a5748fd88f910127c73bb471546d585dd9a21be6762f0",
+    "photo_test_kfold.txt": "9c5a0b350154c390d7ca73c3b67eba27116ac56d1f4c49b3d642da2b6db3df3e",
+    "photo_train_kfold.txt": "4666345041ae3dd447427d46ef8a2b698a4467205dfc0bd0fd0aff636b38ba41",
+    "sketch_crossval_kfold.txt": "eca14c0838824751024868e0e6ecc7380ad0f77dc327ecd3a1f948bdebf92509",
+    "sketch_test_kfold.txt": "d03f5d6d35c24abd3321bab3f7f14364f91069c491f99966cc841c64a8e715ef",
+    "sketch_train_kfold.txt": "e4b4df3a95f67c65cb4a6daff0baa26954ab622e88df84cd76f839daad601539",
+}
+OFFICE_HOME = "flwrlabs/office-home"
+STIMULI_ARCHIVE = "rgeirhos/texture-vs-shape/archive/ccd0c01.zip"
+STIMULI_FOLDER = "style-transfer-preprocessed-512"
+
+
+def open_dataset(settings: DataSettings) -> Dataset:
+    """The dataset at `root`; without one, the named dataset, generated or downloaded on first use."""
+    if settings.name == "imagenet16":
+        return read_imagenet16(settings.root)
+    if settings.root is not None:
+        root = settings.root
+    elif settings.name is not None:
+        root = demo_root() if settings.name == "demo" else fetch(settings.name)
+    else:
+        raise UserError("no data: give --data.root, a folder of <domain>/<class>/ pictures or a CSV")
+    return find_dataset(root, read_lists=settings.split == "auto")
+
+
+def fetch(name: str, folder: Path | None = None, files: Sequence[Path] = ()) -> Path:
+    """The folder of dataset `name`, made from local `files` or else by download. It appears whole or not at all."""
+    if not files and name not in BUILDERS:
+        raise UserError(f"no download for {name!r}; choose from {', '.join(BUILDERS)}, or give a file with --from")
+    if missing := [file for file in files if not file.is_file()]:
+        raise UserError(f"{missing[0]}: no such file")
+    folder = folder or cache_home() / "datasets" / name
+    downloads = cache_home() / "downloads" / name
+    downloads.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{downloads}.lock"):
+        if not folder.exists() or not any(folder.iterdir()):
+            with atomic(folder) as partial:
+                partial.mkdir()
+                BUILDERS.get(name, _unpack_all)(partial, files, downloads)
+            shutil.rmtree(downloads)
+        elif files:
+            raise UserError(f"{folder} is not empty: choose another folder with --out")
+    return folder
+
+
+def _unpack_all(folder: Path, files: Sequence[Path], downloads: Path) -> None:
+    for file in files:
+        unpack(file, folder)
+
+
+def _pacs(folder: Path, files: Sequence[Path], downloads: Path) -> None:
+    """Archives are taken as they are. The Parquet file has no split lists, so those are fetched."""
+    files = files or [download(f"{HUB}/{PACS_FILE}", downloads / "pacs.parquet", PACS_SHA256)]
+    for file in files:
+        unpack(file, folder / "kfold" if file.suffix == ".parquet" else folder, PACS_CLASSES)
+    if any(file.suffix == ".parquet" for file in files) and not (folder / "splits").exists():
+        (folder / "splits").mkdir()
+        for name, sha256 in PACS_LIST_SHA256.items():
+            shutil.copy(download(f"{GITHUB}/{PACS_LISTS}/{name}", downloads / name, sha256), folder / "splits")
+
+
+def _office_home(folder: Path, files: Sequence[Path], downloads: Path) -> None:
+    _unpack_all(folder, files or _hub_shards(OFFICE_HOME, downloads), downloads)
+
+
+def _hub_shards(repository: str, downloads: Path) -> list[Path]:
+    """The Parquet files of a Hugging Face dataset's train split, checked against the checksums that it lists."""
+    listing = download(f"{HUB}/api/datasets/{repository}/tree/main/data", downloads / "listing.json")
+    try:
+        entries = [entry for entry in json.loads(listing.read_bytes()) if Path(entry["path"]).match("train*.parquet")]
+        checksums = {entry["path"]: entry.get("lfs", {}).get("oid") for entry in entries}
+    except (ValueError, TypeError, KeyError):
+        checksums = {}
+    if not checksums:
+        listing.unlink()
+        raise UserError(f"{HUB} lists no Parquet files for {repository}. Fetch them by hand, and give them with --from")
+    return [
+        download(f"{HUB}/datasets/{repository}/resolve/main/{path}", downloads / Path(path).name, sha256)
+        for path, sha256 in checksums.items()
+    ]
+
+
+def _cue_conflict(folder: Path, files: Sequence[Path], downloads: Path) -> None:
+    """Of the study's repository only the stimuli are kept."""
+    archives = files or [download(f"{GITHUB}/{STIMULI_ARCHIVE}", downloads / "texture-vs-shape.zip")]
+    with TemporaryDirectory(dir=downloads) as scratch:
+        try:
+            _unpack_all(Path(scratch), archives, downloads)
+        except UserError as error:
+            if files:
+                raise
+            archives[0].unlink()  # it has no known checksum, so this is where a corrupt reply shows
+            raise UserError(f"{error}. Fetch {GITHUB}/{STIMULI_ARCHIVE} by hand and save it under that name") from None
+        shutil.copytree(next(Path(scratch).rglob(STIMULI_FOLDER), scratch), folder, dirs_exist_ok=True)
+
+
+BUILDERS: dict[str, Callable[[Path, Sequence[Path], Path], None]] = {
+    "pacs": _pacs,
+    "office_home": _office_home,
+    "cue_conflict": _cue_conflict,
+}

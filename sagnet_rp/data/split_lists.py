@@ -1,0 +1,88 @@
+"""Official split lists, checked against the folders. Labels always come from the folders."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sagnet_rp.data.dataset import ROLES, Dataset, Role, Sample, canonical
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.files.progress import notice
+from sagnet_rp.files.text import read_text
+
+FILE_NAME = re.compile(rf"(?P<domain>.+)_(?P<role>{'|'.join(ROLES)})(_kfold)?\.txt", re.IGNORECASE)
+LINE = re.compile(r"(?P<path>.+?)(\s+(?P<number>\d+))?")
+
+
+class Entry(NamedTuple):
+    place: str
+    path: str
+    number: int | None
+    sample: Sample | None
+
+
+def read_split_lists(folder: Path, dataset: Dataset) -> dict[str, dict[Role, list[Sample]]]:
+    """Lists named `<domain>_<train|crossval|val|test>[_kfold].txt`, with lines `domain/class/name [label]`."""
+    by_key = {sample.key: sample for sample in dataset.samples}
+    domains = {name.casefold(): name for name in dataset.domains}
+    lists: dict[tuple[str, Role], list[Entry]] = {}
+    for file in sorted(folder.iterdir()):
+        name = FILE_NAME.fullmatch(canonical(file.name))
+        if name and (domain := domains.get(name["domain"].casefold())):
+            if not (entries := list(_entries(file, by_key))):
+                raise UserError(f"{file} lists no pictures. Mend it, or ignore the lists with --data.split random")
+            lists[domain, ROLES[name["role"].lower()]] = entries
+
+    if problems := [*_misplaced(lists), *_mislabelled(lists), *_in_train_and_val(lists)]:
+        raise UserError(
+            f"the split lists in {folder} contradict the folders: {first_few(problems)}. "
+            "Mend them, or ignore them with --data.split random"
+        )
+    official: dict[str, dict[Role, list[Sample]]] = defaultdict(dict)
+    for (domain, role), entries in lists.items():
+        counts = Counter(entry.sample for entry in entries if entry.sample)
+        if doubled := [sample.key for sample, count in counts.items() if count > 1]:
+            notice(f"{folder}: the {role} list of {domain} repeats {first_few(doubled)}; each is used once")
+        official[domain][role] = sorted(counts, key=lambda sample: sample.key)
+    for domain, roles in official.items():
+        if "train" in roles and (unlisted := set(dataset.by_domain[domain]).difference(*roles.values())):
+            notice(f"{folder}: in no list, and so left out: {first_few(sorted(sample.key for sample in unlisted))}")
+    return dict(official)
+
+
+def _entries(file: Path, by_key: dict[str, Sample]) -> Iterator[Entry]:
+    for row, text in enumerate(read_text(file).splitlines(), start=1):
+        if line := LINE.fullmatch(text.strip()):
+            parts = re.split(r"[/\\]", canonical(line["path"]))
+            tails = ("/".join(parts[start:]) for start in range(len(parts)))  # a path may be another machine's
+            sample = next((by_key[tail] for tail in tails if tail in by_key), None)
+            number = int(line["number"]) if line["number"] else None
+            yield Entry(f"{file.name} line {row}", line["path"], number, sample)
+
+
+def _misplaced(lists: dict[tuple[str, Role], list[Entry]]) -> Iterator[str]:
+    for (domain, _), entries in lists.items():
+        for entry in entries:
+            if entry.sample is None or entry.sample.domain != domain:
+                yield f"{entry.place}: {entry.path} is not among the pictures of {domain}"
+
+
+def _mislabelled(lists: dict[tuple[str, Role], list[Entry]]) -> Iterator[str]:
+    """Lists count from 0 or from 1, so all that can be asked is one number for each class."""
+    numbered = [(entry, entry.sample.label) for rows in lists.values() for entry in rows if entry.sample]
+    votes = Counter((label, entry.number) for entry, label in numbered if entry.number is not None)
+    usual: dict[str, int] = {}
+    for (label, number), _ in votes.most_common():
+        usual.setdefault(label, number)
+    for entry, label in numbered:
+        if entry.number is not None and entry.number != usual[label]:
+            yield f"{entry.place}: {entry.path} has label {entry.number}, but {label} is {usual[label]} elsewhere"
+
+
+def _in_train_and_val(lists: dict[tuple[str, Role], list[Entry]]) -> Iterator[str]:
+    training = {entry.sample for (_, role), entries in lists.items() if role == "train" for entry in entries}
+    for (_, role), entries in lists.items():
+        for entry in entries if role == "val" else ():
+            if entry.sample and entry.sample in training:
+                yield f"{entry.place}: {entry.path} is in the training list too"

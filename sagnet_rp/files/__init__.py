@@ -1,0 +1,1 @@
+"""Atomic writes, tensors, tables, figures and progress."""

@@ -1,1 +1,0 @@
-"""Metrics: tensors in, numbers out."""

@@ -1,0 +1,1 @@
+"""Backbones, weights files, the split, probes, LoRA and the saved classifier."""

@@ -1,0 +1,1 @@
+"""Style transfer on files: folder jobs, scores and grids."""

@@ -1,0 +1,142 @@
+"""`stylize` on files and folders: it resumes, records what it made, and carries on past a bad file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sagnet_rp.data.images import SUFFIXES, find_images
+from sagnet_rp.errors import UserError, describe
+from sagnet_rp.files.progress import notice, progress
+from sagnet_rp.stylization.jobs import job_plan
+from sagnet_rp.stylization.jobs.job_plan import Named, Task
+from sagnet_rp.stylization.jobs.manifest import Entry, append_entry, read_manifest, stamps
+from sagnet_rp.stylization.pictures import check_suffix, refuse_to_overwrite, save_picture
+
+if TYPE_CHECKING:
+    from sagnet_rp.stylization.stylizer import Styles, Stylizer
+
+UNRECORDED = {"device", "precision", "max_megapixels", "encoder", "decoder"}
+"""Settings that a resumed job may change. The weights are recorded by their digests instead."""
+OTHER_PICTURES = {".heic", ".heif", ".jxl", ".dng", ".psd", ".svg"}
+"""Pictures in formats that are neither read nor written."""
+
+
+@dataclass
+class JobReport:
+    out: Path
+    written: int = 0
+    skipped: int = 0
+    """Outputs that an earlier run had made."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """The reason, for each input that could not be used."""
+
+
+def run_job(
+    stylizer: Stylizer, content: list[Path], style: list[Path], out: Path, random_style: bool, overwrite: bool
+) -> JobReport:
+    """`out` is a picture if it is named like one, and else a folder."""
+    blend = bool(stylizer.settings.style_weights)
+    if blend and random_style:
+        raise UserError("--style_weights blends the styles and --random_style picks one: give only one of the two")
+    if out.is_file() or (out.suffix.lower() in {*SUFFIXES, *OTHER_PICTURES, ".pdf"} and not out.is_dir()):
+        return _one_picture(stylizer, job_plan.gather(content), job_plan.gather(style), out, random_style)
+    for folder in filter(Path.is_dir, [*content, *style]):
+        if others := find_images(folder, OTHER_PICTURES):
+            notice(f"Pictures in other formats are left out, {len(others)} in all. Convert those like {others[0]}")
+    return FolderJob(stylizer, out, overwrite).run(content, style, random_style)
+
+
+def _one_picture(stylizer: Stylizer, contents: Named, styles: Named, out: Path, random_style: bool) -> JobReport:
+    check_suffix(out)
+    refuse_to_overwrite([*contents.values(), *styles.values()], [out])
+    if random_style:
+        tasks = job_plan.random_pairs(contents, styles, stylizer.settings.seed, readable=lambda _: True)
+    else:
+        tasks = (job_plan.blended if stylizer.settings.style_weights else job_plan.all_pairs)(contents, styles)
+    if len(tasks) > 1:
+        raise UserError(f"{out} is one file, for {len(tasks)} pictures. Give a folder, or blend with --style_weights")
+    save_picture(stylizer(tasks[0].content, tasks[0].styles), out)
+    return JobReport(out, written=1)
+
+
+class FolderJob:
+    """Works through one style at a time, so that each is encoded once and only one is held."""
+
+    def __init__(self, stylizer: Stylizer, out: Path, overwrite: bool) -> None:
+        self.stylizer, self.out, self.overwrite = stylizer, out, overwrite
+        self.settings = stylizer.settings.model_dump(mode="json", exclude=UNRECORDED)
+        if stylizer.settings.method != "styleid":
+            del self.settings["styleid"]
+        self.earlier = read_manifest(out)
+        self.report = JobReport(out)
+
+    def run(self, content: list[Path], style: list[Path], random_style: bool) -> JobReport:
+        made = {self.out.resolve() / name for name in self.earlier}
+        contents, styles = job_plan.gather(content, made), job_plan.gather(style, made)
+        tasks = self._plan(contents, styles, random_style)
+        refuse_to_overwrite([*contents.values(), *styles.values()], [self.out / task.output for task in tasks])
+        due = [task for task in tasks if self._is_due(task)]
+        self.report.skipped = len(tasks) - len(due)
+        with progress("Stylizing", len(tasks), self.report.skipped) as advance:
+            for paths, group in groupby(due, key=lambda task: task.styles):
+                prepared = self._read_styles(paths)
+                for task in group:
+                    if prepared and str(task.content) not in self.report.failed:
+                        self._make(task, prepared)
+                    advance()
+        return self.report
+
+    def _plan(self, contents: Named, styles: Named, random_style: bool) -> list[Task]:
+        if random_style:
+            readable = cache(lambda path: self._read_styles((path,)) is not None)
+            return job_plan.random_pairs(contents, styles, self.stylizer.settings.seed, readable)
+        together = self.stylizer.settings.style_weights or len(styles) == 1
+        return (job_plan.blended if together else job_plan.all_pairs)(contents, styles)
+
+    def _is_due(self, task: Task) -> bool:
+        """Whether the output is missing or stale. A file that this job did not make is replaced only on request."""
+        path, earlier = self.out / task.output, self.earlier.get(task.output.as_posix())
+        if self.overwrite or not path.exists() or not task.content.exists():
+            return True
+        entry = self._entry(task)
+        if earlier is None or (changed := entry.difference(earlier)):
+            reason = "is not in the manifest" if earlier is None else f"was made with other {changed!r}"
+            raise UserError(f"{path} exists, and {reason}. Choose another --out, or add --overwrite")
+        return entry.stamps != earlier.stamps
+
+    def _read_styles(self, paths: tuple[Path, ...]) -> Styles | None:
+        try:
+            return self.stylizer.styles(paths)
+        except UserError as error:
+            if len(paths) > 1:  # every output needs them all
+                raise
+            self._fail(paths[0], error)
+            return None
+
+    def _make(self, task: Task, styles: Styles) -> None:
+        """The entry is written first: after a kill, an entry without its file is simply made again."""
+        _ = self.stylizer.loaded  # a fault in the weights ends the job, where one in a picture does not
+        try:
+            image, rp = self.stylizer.stylize(task.content, styles)
+            (self.out / task.output).unlink(missing_ok=True)
+            append_entry(self.out, replace(self._entry(task), rp=rp))
+            save_picture(image, self.out / task.output)
+        except UserError as error:
+            self._fail(task.content, error)
+        else:
+            self.report.written += 1
+
+    def _entry(self, task: Task) -> Entry:
+        inputs = [task.content, *task.styles]
+        content, *styles = (str(path.resolve()) for path in inputs)
+        weights = self.stylizer.loaded.weights
+        return Entry(task.output.as_posix(), content, styles, self.settings, weights, stamps(inputs))
+
+    def _fail(self, path: Path, error: Exception) -> None:
+        reason = describe(error).removeprefix(f"{path}: ")
+        self.report.failed[str(path)] = reason
+        notice(f"skipped {path}: {reason}")

@@ -1,0 +1,102 @@
+"""Which weights a method runs on: the user's files, or else the public ones, downloaded and checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from sagnet_rp.data.download import cache_home, download
+from sagnet_rp.errors import UserError
+from sagnet_rp.stylization.adaattn import AdaAttN
+from sagnet_rp.stylization.decoder import Decoder
+from sagnet_rp.stylization.encoder import Encoder
+from sagnet_rp.stylization.weight_files import WeightFile
+
+DECODER, RECIPE = "decoder.pth", "recipe.json"
+"""Files of a `train-decoder` run."""
+DTYPES = {"bf16": torch.bfloat16, "float32": torch.float32}
+RELEASE = "https://github.com/naoto0804/pytorch-AdaIN/releases/download/v0.0.0"
+EFDM_DECODER = "https://drive.google.com/file/d/18nJHi8vHVvyRnOGgbNqkWyc61NAhRCzV/view"
+ADAATTN_MODEL = "https://drive.google.com/file/d/1XvpD1eI4JeCBIaW5uwMT6ojF_qlzM_lo/view"
+
+
+@dataclass(frozen=True)
+class PublicFile:
+    url: str
+    sha256: str | None
+    flag: str
+
+    def or_given(self, given: Path | None) -> Path:
+        """The user's own file if there is one, and else this one, from the cache or its address."""
+        if given is not None:
+            return given
+        try:
+            return download(self.url, cache_home() / "style" / self.url.rpartition("/")[2], self.sha256)
+        except UserError as error:
+            raise UserError(f"{error}, or give its path with {self.flag}") from None
+
+
+PUBLIC = {
+    "encoder": PublicFile(
+        f"{RELEASE}/vgg_normalised.pth", "804ca2835ecf7539f0cd2a7ac3c18ce81e6f8468969ae7117ac0c148d286bb4a", "--encoder"
+    ),
+    "decoder": PublicFile(
+        f"{RELEASE}/decoder.pth", "379ca41d59f3a37eed3599bbbc2560c19da5c458870a5ffd3a9dd41aa88f9472", "--decoder"
+    ),
+    # No checksum of these two is known to us, so every score comes with the digest of the file that gave it.
+    "alexnet": PublicFile("https://download.pytorch.org/models/alexnet-owt-7be5be79.pth", None, "--alexnet"),
+    "inception": PublicFile(
+        "https://huggingface.co/matthias-wright/art_inception/resolve/main/art_inception.pth", None, "--inception"
+    ),
+}
+
+
+def load_encoder(path: Path | None, dtype: torch.dtype = torch.float32) -> Encoder:
+    encoder = Encoder(dtype)
+    WeightFile.read(PUBLIC["encoder"].or_given(path)).load_into(encoder, "a VGG encoder")
+    return encoder
+
+
+def load_decoder(weights: WeightFile, encoder: Encoder) -> Decoder:
+    decoder = Decoder(encoder.dtype)
+    weights.load_into(decoder, "an AdaIN or EFDM decoder")
+    check_pairing(weights, encoder)
+    return decoder
+
+
+def decoder_file(path: Path) -> Path:
+    """The folder of a `train-decoder` run stands for its decoder."""
+    return path / DECODER if path.is_dir() else path
+
+
+def adaattn_files(path: Path | None) -> list[Path]:
+    """The three public files in the folder `path`, or else the one file from `train-decoder`."""
+    if path is None:
+        raise UserError(
+            f"AdaAttN's weights cannot be downloaded by a program. Get AdaAttN_model.zip from {ADAATTN_MODEL}, and "
+            "give the folder of its three latest_net_*.pth files with --decoder"
+        )
+    parts = ("adaattn_3", "transformer", "decoder")
+    public = path.is_dir() and not (path / RECIPE).exists()
+    return [path / f"latest_net_{part}.pth" for part in parts] if public else [decoder_file(path)]
+
+
+def load_adaattn(files: Sequence[WeightFile], encoder: Encoder) -> AdaAttN:
+    network = AdaAttN(encoder.dtype)
+    if len(files) == 1:
+        files[0].load_into(network, "an AdaAttN model from train-decoder")
+        check_pairing(files[0], encoder)
+    else:
+        for weights, part in zip(files, network.children(), strict=True):
+            weights.load_into(part, f"AdaAttN's {weights.path.name}")
+    return network
+
+
+def check_pairing(weights: WeightFile, encoder: Encoder) -> None:
+    """A decoder behind another encoder than its own gives grey pictures, and no error of its own accord."""
+    if weights.encoder and weights.encoder != encoder.fingerprint():
+        raise UserError(
+            f"{weights.path} was trained behind another encoder (fingerprint {weights.encoder[:12]}, "
+            f"and this one is {encoder.fingerprint()[:12]}). Give that one with --encoder"
+        )

@@ -1,0 +1,1 @@
+"""Training a decoder for style transfer."""

@@ -1,0 +1,58 @@
+"""Scoring a model on labelled pictures."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sagnet_rp.data.dataset import Sample
+from sagnet_rp.files.progress import track
+from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.settings.loading import Tree
+from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
+
+BATCH = 64
+
+
+def confusion_of(model: Classifier, samples: Sequence[Sample], views: Iterable[Tensor]) -> Tensor:
+    predictions = model.logits_of(views).argmax(1)
+    number_of = {name: number for number, name in enumerate(model.classes)}
+    labels = torch.tensor([number_of[sample.label] for sample in samples], device=predictions.device)
+    return confusion_matrix(predictions, labels, len(model.classes))
+
+
+def score_domains(
+    model: Classifier, domains: Mapping[str, Sequence[Sample]], device: torch.device
+) -> dict[str, Tensor]:
+    """A confusion matrix a domain, in float32, from the files."""
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    confusions = {}
+    for domain, samples in domains.items():
+        views = model.preprocessing.views([sample.path for sample in samples], BATCH)
+        shown = track(views, f"Scoring {domain}", -(-len(samples) // BATCH))
+        confusions[domain] = confusion_of(model, samples, shown).cpu()
+    return confusions
+
+
+@dataclass(frozen=True)
+class Confusions:
+    """A confusion matrix for each validation and each target domain."""
+
+    classes: list[str]
+    val: dict[str, Tensor]
+    target: dict[str, Tensor]
+
+    def summary(self) -> Tree:
+        """The keys of `result.json` that depend on the images."""
+        val_scores = summary_scores(self.val) if self.val else {}
+        target_scores = {domain: domain_scores(confusion) for domain, confusion in self.target.items()}
+        return {
+            "classes": self.classes,
+            "val_accuracy": val_scores.get("accuracy"),
+            "val_scores": val_scores,
+            "source_accuracy": {domain: domain_scores(counts)["accuracy"] for domain, counts in self.val.items()},
+            "target_accuracy": {domain: scores["accuracy"] for domain, scores in target_scores.items()},
+            "target_images": {domain: int(confusion.sum()) for domain, confusion in self.target.items()},
+            "target_scores": target_scores,
+        }

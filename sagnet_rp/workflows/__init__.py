@@ -1,1 +1,0 @@
-"""The jobs: each joins models, metrics and files."""

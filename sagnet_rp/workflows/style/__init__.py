@@ -1,1 +1,0 @@
-"""The style transfer jobs: stylize, train a decoder, score outputs, compare settings."""

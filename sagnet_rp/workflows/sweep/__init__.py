@@ -1,1 +1,0 @@
-"""Many runs: which there are, and running them here or on SLURM."""
