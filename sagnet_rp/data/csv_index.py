@@ -1,14 +1,11 @@
 """A dataset listed in a CSV: path, label, domain, and optionally split and group."""
 
-import csv
-import io
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
+from sagnet_rp.data.csv_table import read_csv
 from sagnet_rp.data.dataset import ROLES, Dataset, Role, Sample, canonical
 from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.files.text import read_text
 
 REQUIRED = ("path", "label", "domain")
 OPTIONAL = ("split", "group")
@@ -20,7 +17,7 @@ def read_csv_index(file: Path) -> Dataset:
         raise UserError(f"{file} is no folder and no CSV. To unpack an archive: sagnet-rp data download --from FILE")
     rows: dict[str, tuple[Sample, Role]] = {}
     problems, has_split = [], False
-    for line, cells in _rows(file):
+    for line, cells in read_csv(file, REQUIRED).rows:
         try:
             sample, role = _sample(cells, file.parent)
             if rows.setdefault(sample.key, (sample, role)) != (sample, role):
@@ -36,25 +33,6 @@ def read_csv_index(file: Path) -> Dataset:
     for sample, role in ordered if has_split else ():
         official[sample.domain].setdefault(role, []).append(sample)
     return Dataset(file, [sample for sample, _ in ordered], dict(official))
-
-
-def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    text = read_text(file).lstrip("\n")
-    # Spreadsheets separate by comma, semicolon or tab, depending on the locale. The header shows which.
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        header = [name.strip().lower() for name in next(reader, [])]
-        if any(header.count(name) != 1 for name in REQUIRED) or any(header.count(name) > 1 for name in OPTIONAL):
-            raise UserError(f"{file}: the header must name path, label and domain, each column once; it has {header}")
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
-                raise csv.Error(f"{len(cells)} cells under {len(header)} columns; quote cells that hold {delimiter!r}")
-            if any(cells):
-                yield reader.line_num, defaultdict(str, zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise UserError(f"{file}: line {reader.line_num}: {error}") from None
 
 
 def _sample(cells: dict[str, str], folder: Path) -> tuple[Sample, Role]:

@@ -1,19 +1,17 @@
 """Recorded decisions, in the CSV format of Geirhos et al. 2019."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sagnet_rp.data.csv_table import read_csv
 from sagnet_rp.data.cue_conflict import PATTERN, Stimulus, parse_stimulus
 from sagnet_rp.data.dataset import canonical
 from sagnet_rp.data.imagenet16 import CATEGORIES
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.text import read_text
 
 HEADER = ("subj", "session", "trial", "rt", "object_response", "category", "condition", "imagename", "readout", "size")
 """The study's columns, and two of ours that say how a network was read."""
@@ -39,7 +37,7 @@ def read_decisions(file: Path) -> list[Decisions]:
     """Subjects named `subject-NN` are people, and are pooled. Any other subject is a network, and stands alone."""
     observers: dict[tuple[str | None, str, int | None], Decisions] = {}
     problems = []
-    for line, cells in _rows(file):
+    for line, cells in read_csv(file, REQUIRED, "It is no CSV of decisions", whole_rows=True).rows:
         stimulus = _stimulus(cells["imagename"], canonical(cells["category"]).lower())
         if stimulus is None:
             problems.append(f"line {line}: imagename {cells['imagename']!r} with category {cells['category']!r}")
@@ -81,21 +79,3 @@ def _stimulus(name: str, shape: str) -> Stimulus | None:
     tails = (name[start.end() :] for start in re.finditer(r"^|[_/\\]", name))
     candidates = (parse_stimulus(Path(tail)) for tail in tails)
     return next((stimulus for stimulus in candidates if stimulus and stimulus.shape == shape), None)
-
-
-def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    text = read_text(file).lstrip("\n")
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.partition("\n")[0].count), strict=True)
-    try:
-        header = [name.strip().lower() for name in next(reader, [])]
-        if missing := [name for name in REQUIRED if name not in header]:
-            raise UserError(f"{file} is no CSV of decisions: it has no column {', '.join(missing)}")
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or [cell.lower() for cell in cells] == header:  # joined files repeat the header
-                continue
-            if len(cells) != len(header):
-                raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
-            yield reader.line_num, dict(zip(header, cells, strict=True))
-    except csv.Error as error:
-        raise UserError(f"{file}: line {reader.line_num}: {error}") from None

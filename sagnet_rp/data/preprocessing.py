@@ -1,18 +1,20 @@
 """From a picture to a network's input, the same in validation, evaluation, prediction and export."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import center_crop, resize
+from torchvision.transforms.functional import InterpolationMode, center_crop, resize
 
 from sagnet_rp.data.images import read_image, upright_rgb
 from sagnet_rp.data.threads import read_each
+from sagnet_rp.settings.data import DataSettings
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,24 @@ class Preprocessing:
     """The shorter side goes to floor(size / crop) and the centre is kept. None resizes straight to a square."""
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    value_range: tuple[float, float] | None = None
+    """The values that are black and white in a picture of more than 8 bits."""
+    tolerate_truncated: bool = False
+
+    @classmethod
+    def from_settings(cls, settings: DataSettings, pretrained_cfg: Mapping[str, Any]) -> Self:
+        """For a run on a backbone with this timm configuration."""
+        bicubic = settings.resize == "own" and pretrained_cfg.get("interpolation") == "bicubic"
+        return cls(
+            settings.size,
+            settings.eval_crop,
+            tuple(pretrained_cfg["mean"]),
+            tuple(pretrained_cfg["std"]),
+            "bicubic" if bicubic else "bilinear",
+            settings.value_range,
+            settings.broken == "tolerate",
+        )
 
     def __call__(self, image: Image.Image | Path | str) -> Tensor:
         return self.to_input(self.view(image)[None])[0]
@@ -33,9 +53,10 @@ class Preprocessing:
         return int(self.size / (self.crop or 1))
 
     def view(self, image: Image.Image | Path | str) -> Tensor:
-        """uint8 `(size, size, 3)`, resized bilinearly by Pillow."""
+        """uint8 `(size, size, 3)`, resized by Pillow."""
         picture = upright_rgb(image) if isinstance(image, Image.Image) else read_image(Path(image))
-        picture = resize(picture, [self.size] * 2 if self.crop is None else [self.shorter_side])
+        sides = [self.size] * 2 if self.crop is None else [self.shorter_side]
+        picture = resize(picture, sides, InterpolationMode(self.interpolation))
         return torch.from_numpy(np.array(center_crop(picture, [self.size] * 2)))
 
     def views(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:

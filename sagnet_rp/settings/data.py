@@ -35,6 +35,12 @@ class DataSettings(Settings):
     """Side of the network's input, in pixels."""
     eval_crop: Annotated[float, Field(gt=0, le=1)] | None = 0.875
     """Evaluation resizes the shorter side to size / eval_crop and takes the centre; none resizes straight to size."""
+    resize: Literal["bilinear", "own"] = "bilinear"
+    """How evaluation interpolates: bilinearly, or in the way that the backbone's weights name as their own."""
+    value_range: tuple[float, float] | None = None
+    """The values that are black and white in pictures of more than 8 bits: 0 4095 for 12 bits. By default all 16."""
+    broken: Literal["refuse", "tolerate", "skip"] = "refuse"
+    """tolerate reads what there is of a picture that is cut short. skip leaves out all that cannot be read whole."""
     per_domain: PositiveInt = 32
     """Images from each source in a batch, on each device."""
     single_source_factor: PositiveInt = 3
