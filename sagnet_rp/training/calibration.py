@@ -1,0 +1,145 @@
+"""What a model's validation pictures say about when to believe it: `calibration.json`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from sagnet_rp.data.dataset import Sample
+from sagnet_rp.errors import UserError
+from sagnet_rp.files.tables import write_json
+from sagnet_rp.formats import FORMAT, read_json
+from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.training.structure import structure
+
+CALIBRATION = "calibration.json"
+UNFAMILIAR_SHARE = 0.05  # of the validation pictures fall below the familiar logit
+BLANK_CONTRAST, NOISE_COHERENCE = 2.0, 0.15
+LOOKED_AT = 32  # validation pictures, to tell whether flat or grainy ones are ordinary in this data
+MOST_CUTS = 200
+
+Oddity = Literal["blank", "noise", "unknown"]
+
+
+class Cut(BaseModel):
+    """Of the validation pictures, the share `coverage` is familiar and this confident; `error` of those are wrong."""
+
+    confidence: float
+    coverage: float
+    error: float
+
+
+class Calibration(BaseModel):
+    format: int = FORMAT
+    pictures: PositiveInt
+    """The number of validation pictures."""
+    temperature: PositiveFloat
+    """Confidence is the largest entry of softmax(logits / temperature)."""
+    accuracy_confidence: float
+    """The share of pictures above this confidence estimates the accuracy."""
+    familiar_logit: float
+    """A picture whose largest logit is below this is `unknown`."""
+    blank_contrast: float | None
+    noise_coherence: float | None
+    """None where many validation pictures are flat, or grainy, themselves."""
+    class_shares: list[float]
+    cuts: list[Cut] = Field(default_factory=list)
+    """By rising error: for each error rate, the cut that keeps most."""
+    inherited: bool = False
+    """Fitted to the model from which this one was adapted."""
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        return (logits.double() / self.temperature).softmax(1).amax(1)
+
+    def least_confidence(self, max_error: float) -> float:
+        """The confidence to ask for; infinite if even the surest validation pictures were wrong more often."""
+        return min((cut.confidence for cut in self.cuts if cut.error <= max_error), default=math.inf)
+
+    def oddities(self, logits: Tensor, structures: Tensor) -> list[Oddity | None]:
+        """What makes each picture unlike those of training, if anything does."""
+        return [
+            self._oddity(top, *pair) for top, pair in zip(logits.amax(1).tolist(), structures.tolist(), strict=True)
+        ]
+
+    def _oddity(self, top: float, contrast: float, coherence: float) -> Oddity | None:
+        if self.blank_contrast is not None and contrast < self.blank_contrast:
+            return "blank"
+        if self.noise_coherence is not None and contrast >= BLANK_CONTRAST and abs(coherence) < self.noise_coherence:
+            return "noise"
+        return "unknown" if top < self.familiar_logit else None
+
+    def save(self, run: Path) -> None:
+        write_json(run / CALIBRATION, self.model_dump())
+
+
+def read_calibration(run: Path) -> Calibration | None:
+    path = run / CALIBRATION
+    try:
+        return Calibration.model_validate(read_json(path)) if path.exists() else None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"{path}: {problem['loc'][0]}: {problem['msg']}. Delete it, and it is fitted again") from None
+
+
+def calibrate(model: Classifier, val: Mapping[str, Sequence[Sample]], logits: Mapping[str, Tensor]) -> Calibration:
+    """From the logits that the model gave each source's validation pictures. It makes no pass of its own."""
+    samples = [sample for members in val.values() for sample in members]
+    number_of = {name: number for number, name in enumerate(model.classes)}
+    labels = torch.tensor([number_of[sample.label] for sample in samples])
+    spread = [sample.path for sample in samples[:: math.ceil(len(samples) / LOOKED_AT)]]
+    structures = torch.cat([structure(views) for views in model.preprocessing.views(spread)])
+    return fit_calibration(torch.cat([logits[domain].cpu() for domain in val]), labels, structures)
+
+
+def fit_calibration(logits: Tensor, labels: Tensor, structures: Tensor) -> Calibration:
+    logits = logits.double().nan_to_num(0, 0, 0)
+    temperature = fit_temperature(logits, labels)
+    confidence, wrong = (logits / temperature).softmax(1).amax(1), logits.argmax(1) != labels
+    familiar_logit = _threshold(logits.amax(1), int(UNFAMILIAR_SHARE * len(labels)))
+    familiar = logits.amax(1) >= familiar_logit
+    contrast, coherence = structures.abs().quantile(0.1, 0).tolist()
+    return Calibration(
+        pictures=len(labels),
+        temperature=temperature,
+        accuracy_confidence=_threshold(confidence, int(wrong.sum())),
+        familiar_logit=familiar_logit,
+        blank_contrast=BLANK_CONTRAST if contrast >= BLANK_CONTRAST else None,
+        noise_coherence=NOISE_COHERENCE if coherence >= NOISE_COHERENCE else None,
+        class_shares=(labels.bincount(minlength=logits.shape[1]).double() / len(labels)).tolist(),
+        cuts=_cuts(confidence[familiar], wrong[familiar], len(labels)),
+    )
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """By likelihood (Guo et al. 2017). One picture's worth of smoothing keeps a flawless set from giving certainty."""
+
+    def loss(log_temperature: float) -> float:
+        return float(cross_entropy(logits / math.exp(log_temperature), labels, label_smoothing=1 / (len(labels) + 1)))
+
+    return math.exp(minimize_scalar(loss, bounds=(-7, 7), method="bounded").x)
+
+
+def _threshold(values: Tensor, below: int) -> float:
+    """A value with that many under it. It lies between two, so that another machine's rounding moves none across."""
+    ordered = values.sort().values
+    padded = torch.cat([ordered[:1] - 1e-3, ordered, ordered[-1:] + 1e-3])
+    return float(padded[below : below + 2].mean())
+
+
+def _cuts(confidence: Tensor, wrong: Tensor, pictures: int) -> list[Cut]:
+    confidence, order = confidence.sort(descending=True)
+    levels, errors = [*confidence.tolist(), 0.0], wrong[order].cumsum(0).tolist()
+    cuts: list[Cut] = []
+    for kept in range(len(errors), 0, -1):
+        error = errors[kept - 1] / kept
+        if levels[kept] < levels[kept - 1] and (not cuts or error < cuts[-1].error):
+            between = (levels[kept] + levels[kept - 1]) / 2 if kept < len(errors) else levels[kept - 1] - 1e-3
+            cuts.append(Cut(confidence=between, coverage=kept / pictures, error=error))
+    step = max(1, math.ceil(len(cuts) / MOST_CUTS))
+    return [*cuts[:0:-1][::step], *cuts[:1]]
