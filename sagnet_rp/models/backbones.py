@@ -15,6 +15,8 @@ from sagnet_rp.models.alexnet import WEIGHTS, AlexNet
 from sagnet_rp.settings.model import ModelSettings
 
 IMAGENET_CLASSES = 1000
+OPEN_CLIP_FILE = "open_clip_model.safetensors"
+"""It holds both towers, so one download serves timm and open_clip."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,12 @@ def _downloaded(settings: ModelSettings, size: int) -> Any:
     try:
         if name == "alexnet":
             return _with_state(settings, size, WEIGHTS.get_state_dict(check_hash=True, weights_only=True))
-        return empty_backbone(name, _config(name).get("num_classes", 0), size, settings.dropout, pretrained=True)
+        config = _config(name)
+        source = (
+            {"hf_hub_filename": OPEN_CLIP_FILE} if name.startswith("vit_") and config.get("tag") == "openai" else {}
+        )
+        classes = config.get("num_classes", 0)
+        return empty_backbone(name, classes, size, settings.dropout, pretrained=True, pretrained_cfg_overlay=source)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's errors
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
