@@ -1,10 +1,28 @@
 """The one error for a user's mistake, and how errors are put into words."""
 
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class UserError(ValueError):
     """A mistake the user can mend. The command line prints its message and exits with status 2."""
+
+
+@contextmanager
+def about(source: object) -> Iterator[None]:
+    """Put the name of a file or a setting before the message of a mistake made within."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def brief(value: object) -> str:
+    """A value's `repr`, cut short where it is long."""
+    shortener = reprlib.Repr()
+    shortener.maxlevel, shortener.maxstring, shortener.maxother = 2, 200, 200
+    return shortener.repr(str(value) if isinstance(value, str) else value)
 
 
 def describe(error: Exception) -> str:

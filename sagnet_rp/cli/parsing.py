@@ -3,14 +3,15 @@
 import argparse
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
-from types import UnionType
-from typing import Annotated, Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.loading import Tree, Unquoted, parse_yaml, resolve
+from sagnet_rp.settings.base import fields_of
+from sagnet_rp.settings.loading import Tree, Unquoted, as_overrides, parse_yaml, resolve
+from sagnet_rp.settings.merging import alternatives, group_of
 
 S = TypeVar("S", bound=BaseModel)
 SETTING = "setting:"  # marks the destinations that `add_settings` made
@@ -27,7 +28,7 @@ class Parser(argparse.ArgumentParser):
 
     def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
         for flag in dict.fromkeys(word.partition("=")[0] for word in args if word.startswith("--") and word != "--"):
-            if flag.startswith(self.open_groups):
+            if flag.startswith(self.open_groups) and flag not in self._option_string_actions:
                 self.add_argument(flag, dest=SETTING + flag[2:], type=flag_value, default=argparse.SUPPRESS)
             elif flag not in self._option_string_actions:
                 self._refuse(flag)
@@ -67,10 +68,10 @@ def add_settings(parser: Parser, model: type[BaseModel], without: Collection[str
     for name, field in _fields(model):
         if name in without:
             continue
-        kinds = {get_origin(kind) or kind for kind in _alternatives(field.annotation)}
+        kinds = {get_origin(kind) or kind for kind in alternatives(field.annotation)}
         options: dict[str, Any] = {"type": Unquoted}
-        if dict in kinds:
-            parser.open_groups += (f"--{name}.",)
+        if dict in kinds or group_of(field.annotation):
+            parser.open_groups += (f"--{name}.",) if dict in kinds else ()
             options = {"type": flag_value}
         elif kinds & {list, tuple}:
             options = {"nargs": "*", "action": _ListAction}
@@ -83,7 +84,9 @@ def add_settings(parser: Parser, model: type[BaseModel], without: Collection[str
 
 def overrides(args: argparse.Namespace) -> Tree:
     """The settings given as flags, a group before its members."""
-    return {key.removeprefix(SETTING): value for key, value in sorted(vars(args).items()) if key.startswith(SETTING)}
+    return as_overrides(
+        {key.removeprefix(SETTING): value for key, value in vars(args).items() if key.startswith(SETTING)}
+    )
 
 
 def read_settings(args: argparse.Namespace, model: type[S]) -> S:
@@ -99,19 +102,11 @@ class _ListAction(argparse.Action):
         setattr(namespace, self.dest, [*getattr(namespace, self.dest, []), *values])
 
 
-def _alternatives(annotation: Any) -> list[Any]:
-    if get_origin(annotation) is Annotated:
-        return _alternatives(get_args(annotation)[0])
-    if get_origin(annotation) in (Union, UnionType):
-        return [kind for member in get_args(annotation) for kind in _alternatives(member)]
-    return [annotation]
-
-
 def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in model.model_fields.items():
-        kinds = _alternatives(field.annotation)
-        group = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
-        if group is None or len(kinds) > 1 or "preset" in group.model_fields:
+    for name, field in fields_of(model).items():
+        kinds = alternatives(field.annotation)
+        group = group_of(field.annotation)
+        if group is None or len(kinds) > 1 or {"preset", "class"} & set(fields_of(group)):
             yield prefix + name, field
         if group is not None:
             yield from _fields(group, f"{prefix}{name}.")
@@ -119,7 +114,7 @@ def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 def _help(field: FieldInfo) -> str:
     parts = [field.description or ""]
-    literals = [kind for kind in _alternatives(field.annotation) if get_origin(kind) is Literal]
+    literals = [kind for kind in alternatives(field.annotation) if get_origin(kind) is Literal]
     if literals:
         parts.append(f"One of {', '.join(str(choice) for kind in literals for choice in get_args(kind))}.")
     if isinstance(field.default, str | int | float | tuple):

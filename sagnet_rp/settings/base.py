@@ -1,5 +1,6 @@
 """The base of all settings, and the kinds of value that they share."""
 
+import os
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, TypeVar, get_args
@@ -12,17 +13,37 @@ from pydantic import (
     Field,
     model_validator,
 )
+from pydantic.fields import FieldInfo
+
+from sagnet_rp.errors import brief
 
 NONE = ("none", "None", "null")
 T = TypeVar("T")
 Share = Annotated[float, Field(ge=0, le=1)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-Several = Annotated[list[T], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value or [])]
+
+
+def _expand(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises for `~name` where no such user exists)
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str | int | float | Path) else value
+
+
+UserPath = Annotated[Path, AfterValidator(_expand)]
+Several = Annotated[list[T], BeforeValidator(_listed)]
 """A list, for which one bare value may stand."""
 
 
+def fields_of(group: type[BaseModel]) -> dict[str, FieldInfo]:
+    """A group's settings, under the names that users write."""
+    return {field.alias or name: field for name, field in group.model_fields.items()}
+
+
 class Settings(BaseModel):
-    """A frozen group of settings. A group with a `preset` field can be given as the preset's name alone."""
+    """A frozen group of settings. A group with a `preset` or a `class` field can be given as that field alone."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True, allow_inf_nan=False
@@ -31,13 +52,22 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
-        if isinstance(given, str) and "preset" in cls.model_fields:
+        fields = fields_of(cls)
+        if isinstance(given, str) and "preset" in fields:
             return {"preset": given}
+        if isinstance(given, str | type) and "class" in fields:
+            return {"class": given}
         if not isinstance(given, dict):
             return given
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         for key in given:
             if key not in fields:
-                raise ValueError(f"unknown setting {key!r}; choose from {', '.join(fields)}")
-        optional = {key for key in given if NoneType in get_args(fields[key].annotation)}
-        return {key: None if key in optional and value in NONE else value for key, value in given.items()}
+                raise ValueError(f"unknown setting {brief(key)}; choose from {', '.join(fields)}")
+        return {key: _fitted(value, fields[key].annotation) for key, value in given.items()}
+
+
+def _fitted(value: Any, annotation: Any) -> Any:
+    """`none` is None where a setting may be that, and a path is text where it takes a name or a file."""
+    kinds = get_args(annotation) or (annotation,)
+    if isinstance(value, str) and value in NONE and NoneType in kinds:
+        return None
+    return str(value) if isinstance(value, Path) and str in kinds else value

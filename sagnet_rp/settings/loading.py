@@ -1,115 +1,111 @@
-"""YAML configs and dotted overrides, merged into typed settings."""
+"""Configs and dotted overrides, merged into typed settings."""
 
-import re
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
-import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from sagnet_rp.errors import UserError
+from sagnet_rp.errors import UserError, about, brief
 from sagnet_rp.formats import FORMAT, check_format
+from sagnet_rp.settings.merging import Tree, flatten, merge
+from sagnet_rp.settings.yaml_text import MAX_BYTES, Unquoted, parse_yaml
+
+__all__ = ["Tree", "Unquoted", "flatten", "merge", "parse_yaml"]
 
 S = TypeVar("S", bound=BaseModel)
-Tree = dict[str, Any]
+Config = str | os.PathLike[str] | Mapping[str, Any]
+"""A shipped name, a YAML file, or what such a file would hold."""
 
+MAX_BASES = 64
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
 
 
-class Unquoted(str):
-    """Text written without quotes, so that it may stand for a number or a truth value."""
+def load_settings(model: type[S], /, *configs: Config, **settings: Any) -> S:
+    """What a function's `*configs, **settings` say, read as the command line reads `-c` and its flags."""
+    return resolve(model, configs, as_overrides(settings))
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves types to the settings: YAML's own guesses make `1e-3` text, and the domains `no` and `007` False and 7."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_text(self, node: yaml.ScalarNode) -> str:
-        return node.value if node.style else Unquoted(node.value)
-
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
-        super().flatten_mapping(node)
+def as_overrides(settings: Mapping[str, Any]) -> Tree:
+    """Flags or keyword arguments in the order in which they apply: a group before its members."""
+    return dict(sorted(settings.items()))
 
 
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|Null|NULL|)$"), [*"~nN", ""])
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
-_TextLoader.add_constructor("tag:yaml.org,2002:str", _TextLoader.construct_text)
-
-
-def parse_yaml(text: str | bytes, source: object) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{source}{line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{source}: not UTF-8 YAML ({str(error).splitlines()[0]})") from None
+def resolve(model: type[S], configs: Sequence[Config] = (), overrides: Mapping[str, Any] | None = None) -> S:
+    """Defaults, then each config in turn, then the overrides. The first file that is no overlay names the method."""
+    tree: Tree = {}
+    names = []
+    for config in configs:
+        found = config if isinstance(config, Mapping) else find_config(config)
+        changes, overlay = read_config(found, model)
+        if isinstance(found, Path):
+            names.append(str(config))
+            if "method" in model.model_fields and not overlay:
+                tree.setdefault("method", found.stem)
+        tree = merge(tree, changes, model)
+    return validate(model, merge(tree, overrides or {}, model), " + ".join(names))
 
 
 def shipped_configs() -> list[str]:
     return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in SHIPPED.rglob("*.yaml"))
 
 
-def find_config(name: str, beside: Path = Path()) -> Path:
-    """A config by its path, or by its shipped name such as `pacs/sagnet`."""
-    for path in (beside / Path(name).expanduser(), SHIPPED / f"{name}.yaml"):
-        if path.is_file():
+def find_config(name: str | os.PathLike[str], beside: Path = Path()) -> Path:
+    """A config by its path, or by its shipped name such as `pacs/sagnet`. Those in `methods/` need no folder."""
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(f"a config is a shipped name, a path or a dict, not {brief(name)}")
+    name = os.fspath(name)
+    own = beside / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises for an unknown user)
+    for path in (own, SHIPPED / f"{name}.yaml", SHIPPED / "methods" / f"{name}.yaml"):
+        if os.path.isfile(path):  # noqa: PTH113 (and for a name that is too long)
             return path
-    raise UserError(f"config {name!r} is no file and no shipped config; choose from {', '.join(shipped_configs())}")
+    shipped = [known.removeprefix("methods/") for known in shipped_configs()]
+    hint = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, shipped, n=1))
+    raise UserError(f"config {brief(name)} is no file and no shipped config.{hint}\nChoose from {', '.join(shipped)}")
 
 
-def read_config(path: Path, children: tuple[Path, ...] = ()) -> tuple[Tree, bool]:
+def read_config(config: Path | Mapping[str, Any], model: type[BaseModel] | None = None) -> tuple[Tree, bool]:
     """A config laid over those it names as `base`, and whether it calls itself an `overlay`."""
-    if path.resolve() in children:
-        raise UserError(f"{path}: a config cannot be its own base")
-    own = parse_yaml(path.read_bytes(), path) or {}
-    if not isinstance(own, dict):
-        raise UserError(f"{path}: a config is a mapping of `key: value` lines")
-    check_format(own.pop("format", FORMAT), path)
-    bases, overlay = own.pop("base", None) or [], str(own.pop("overlay", "")).lower() == "true"
+    return _read(config, model, (), count())
+
+
+def _read(
+    config: Path | Mapping[str, Any], model: type[BaseModel] | None, children: tuple[Path, ...], read: Iterator[int]
+) -> tuple[Tree, bool]:
+    if isinstance(config, Path):
+        if config.resolve() in children:
+            raise UserError(f"{config}: a config cannot be its own base")
+        own, source, folder, children = _read_file(config), str(config), config.parent, (*children, config.resolve())
+    else:
+        own, source, folder = dict(config), "a config given as a dict", Path()
+    if next(read) > MAX_BASES:
+        raise UserError(f"{children[0]}: a config may have {MAX_BASES} bases, counting theirs")
+    check_format(own.pop("format", FORMAT), source)
+    bases, overlay = own.pop("base", None) or [], own.pop("overlay", None) or False
+    try:
+        overlay = TypeAdapter(bool).validate_python(overlay)
+    except ValidationError:
+        raise UserError(f"{source}: overlay is true or false, not {brief(overlay)}") from None
     tree: Tree = {}
-    for base in [bases] if isinstance(bases, str) else bases:
-        tree = merge(tree, read_config(find_config(base, path.parent), (*children, path.resolve()))[0])
+    for base in bases if isinstance(bases, list | tuple) else [bases]:
+        with about(source):
+            path = find_config(base, folder)
+        tree = merge(tree, _read(path, model, children, read)[0], model)
     tree.pop("method", None)  # a config is named for itself, not for its base
-    return merge(tree, own), overlay
+    with about(source):
+        return merge(tree, own, model), overlay
 
 
-def merge(tree: Any, changes: Mapping[str, Any]) -> Tree:
-    """`changes` laid over `tree`. Keys may be dotted, and a group that was a preset's name keeps that preset."""
-    merged = dict(tree) if isinstance(tree, dict) else {"preset": tree} if tree and tree != "none" else {}
-    for dotted, value in changes.items():
-        key, _, rest = str(dotted).partition(".")
-        if rest:
-            value = {rest: value}
-        merged[key] = merge(merged.get(key), value) if isinstance(value, dict) else value
-    return merged
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    """The leaves of a tree under their dotted names."""
-    leaves: Tree = {}
-    for key, value in tree.items():
-        leaves |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return leaves
-
-
-def resolve(model: type[S], configs: Sequence[str] = (), overrides: Mapping[str, Any] | None = None) -> S:
-    """Defaults, then each config in turn, then the overrides. The first config that is no overlay names the method."""
-    tree: Tree = {}
-    for name in configs:
-        path = find_config(name)
-        changes, overlay = read_config(path)
-        if "method" in model.model_fields and not overlay:
-            tree.setdefault("method", path.stem)
-        tree = merge(tree, changes)
-    return validate(model, merge(tree, overrides or {}), " + ".join(configs))
+def _read_file(path: Path) -> Tree:
+    with path.open("rb") as file:
+        content = parse_yaml(file.read(MAX_BYTES + 1), path) or {}
+    if not isinstance(content, dict):
+        raise UserError(f"{path}: a config is a mapping of `key: value` lines")
+    return content
 
 
 def validate(model: type[S], tree: Mapping[str, Any], source: object = "") -> S:
@@ -126,4 +122,4 @@ def _describe(problem: Mapping[str, Any]) -> str:
         return f"--{setting} is required"
     if problem["type"] == "value_error":
         return f"{setting}: {problem['ctx']['error']}".removeprefix(": ")
-    return f"{setting}: {problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"
+    return f"{setting}: {problem['msg'].removeprefix('Input ')}, not {brief(problem['input'])}"
