@@ -4,14 +4,16 @@ import hashlib
 import json
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from sagnet_rp.data.contents import contents_digest
 from sagnet_rp.errors import UserError, first_few
 
+K = TypeVar("K")
 Role = Literal["train", "val", "test"]
 ROLES: dict[str, Role] = {
     "train": "train",
@@ -27,6 +29,11 @@ ROLES: dict[str, Role] = {
 def canonical(name: str) -> str:
     """One spelling for accents, which macOS stores decomposed."""
     return unicodedata.normalize("NFC", name)
+
+
+def plain_name(name: str) -> str:
+    """A domain's or class's name as text that any file can hold: a byte that is not UTF-8 is spelled as `\\xe9`."""
+    return canonical(name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
 class Sample(NamedTuple):
@@ -45,6 +52,14 @@ class Dataset:
     samples: list[Sample]
     official: dict[str, dict[Role, list[Sample]]] = field(default_factory=dict)
     """The dataset's own split, for the domains that have one."""
+    unlabelled: dict[str, list[Sample]] = field(default_factory=dict)
+    """By domain, the pictures whose label is blank. They count in no class, domain, split or fingerprint."""
+    broken: list[str] = field(default_factory=list)
+    """The keys of the files that `data.broken` has tolerated or left out."""
+    layout: str = ""
+    """In words, what became domains and classes."""
+    warnings: list[str] = field(default_factory=list)
+    """What was passed over, or may have been misread."""
 
     def __post_init__(self) -> None:
         for kind, names in (("class", self.classes), ("domain", self.domains)):
@@ -76,8 +91,29 @@ class Dataset:
     def domains(self) -> list[str]:
         return list(self.by_domain)
 
+    @property
+    def all_samples(self) -> list[Sample]:
+        """With and without labels."""
+        return [*self.samples, *(sample for members in self.unlabelled.values() for sample in members)]
+
+    def summary(self, domains_from: str, classes_from: str) -> str:
+        domains, classes = (first_few(names, 6).replace("; ", ", ") for names in (self.domains, self.classes))
+        count = f"{len(self.samples):,} pictures"
+        return f"{count}. Domains, from {domains_from}: {domains}. Classes, from {classes_from}: {classes}."
+
+    def without(self, gone: Container[Sample]) -> "Dataset":
+        def rest(groups: dict[K, list[Sample]]) -> dict[K, list[Sample]]:
+            kept = {name: [sample for sample in members if sample not in gone] for name, members in groups.items()}
+            return {name: members for name, members in kept.items() if members}
+
+        samples = [sample for sample in self.samples if sample not in gone]
+        official = {domain: kept for domain, roles in self.official.items() if (kept := rest(roles))}
+        return replace(self, samples=samples, official=official, unlabelled=rest(self.unlabelled))
+
     def require_domains(self, names: Iterable[str], setting: str) -> None:
-        for name in names:
+        for name in map(plain_name, names):
+            if name not in self.by_domain and name in self.unlabelled:
+                raise UserError(f"{setting}: no picture of {name!r} has a label in {self.root}")
             if name not in self.by_domain:
                 raise UserError(f"{setting}: no domain {name!r} in {self.root}; choose from {', '.join(self.domains)}")
 
@@ -90,3 +126,8 @@ class Dataset:
             for domain, roles in self.official.items()
         }
         return hashlib.sha256(json.dumps([samples, split], sort_keys=True).encode()).hexdigest()[:16]
+
+    @cached_property
+    def contents(self) -> str:
+        """Equal for two copies whose labelled files hold the same bytes."""
+        return contents_digest(self.samples)

@@ -1,51 +1,54 @@
-"""Reads `<domain>/<class>/*` folders as SagNet, Dassl and DomainBed lay them out, or a CSV."""
+"""Reads `<domain>/<class>/*` folders as SagNet, Dassl, DomainBed and Office-31 lay them out, or a CSV."""
 
 from pathlib import Path
 
 from sagnet_rp.data.csv_index import read_csv_index
-from sagnet_rp.data.dataset import ROLES, Dataset, Role, Sample, canonical
-from sagnet_rp.data.images import find_images, is_junk
-from sagnet_rp.data.split_lists import read_split_lists
-from sagnet_rp.errors import UserError
+from sagnet_rp.data.dataset import ROLES, Dataset, Role, Sample, canonical, plain_name
+from sagnet_rp.data.leftovers import loose_pictures, unused_lists
+from sagnet_rp.data.split_lists import apply_split_lists
+from sagnet_rp.data.walk import real_path, subfolders, walk
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.settings.data import Columns
 
 WRAPPERS = ("images", "kfold")  # folders that only hold the domains
+INNER_WRAPPERS = ("images", "image", "imgs", "img", "jpegimages", "data")  # and those that only hold the classes
 LISTS = "splits"
 UNION = "full"  # VLCS repeats train and crossval under this name
 
 
-def find_dataset(root: Path, read_lists: bool = True) -> Dataset:
+def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = None) -> Dataset:
     """The dataset at `root`. Its split lists, if it has any, are read and checked against the folders."""
     if not root.exists():
         raise UserError(f"{root}: no such folder or file")
     if root.is_file():
-        return read_csv_index(root)
+        return read_csv_index(root, columns or Columns())
 
     images = _domains_folder(root)
-    samples: list[Sample] = []
-    official: dict[str, dict[Role, list[Sample]]] = {}
-    for domain in _subfolders(images):
-        if parts := _role_folders(domain):
-            roles = {role: _samples(folder, domain, images) for role, folder in parts.items()}
-            official[canonical(domain.name)] = roles
-            samples += [sample for members in roles.values() for sample in members]
-        else:
-            samples += _samples(domain, domain, images)
-    if not samples:
+    reader = _Reader(images)
+    homes = _class_homes(subfolders(images))
+    for domain, home in homes.items():
+        reader.read_domain(domain, home)
+    if not reader.samples:
         raise UserError(f"{root}: found no pictures laid out as <domain>/<class>/*")
 
-    dataset = Dataset(root, sorted(samples, key=lambda sample: sample.key), official)
-    if read_lists and (lists := _lists_folder(images)):
-        dataset.official |= read_split_lists(lists, dataset)
+    dataset = Dataset(root, sorted(reader.samples, key=lambda sample: sample.key), reader.official)
+    levels = " and ".join(str(images / level) for level in sorted(reader.levels))
+    dataset.layout = f"{levels}: {dataset.summary('<domain>', '<class>')}"
+    lists = _lists_folder(images)
+    used = apply_split_lists(lists, dataset) if lists and read_lists else []
+    around = {root, images, *(above for above in images.parents if above.is_relative_to(root)), *homes}
+    beside = {folder for place in (root, images) for folder in subfolders(place) if "list" in folder.name.lower()}
+    dataset.warnings += [
+        *reader.warnings(),
+        *loose_pictures({images, *homes, *homes.values()}),
+        *unused_lists(around | beside | ({lists} if lists and read_lists else set()), used),
+    ]
     return dataset
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not is_junk(path.name) and path.is_dir())
 
 
 def _domains_folder(folder: Path) -> Path:
     """Step through folders that wrap the domains, such as `images/kfold`, or an archive's one top folder."""
-    children = [child for child in _subfolders(folder) if child.name != LISTS]
+    children = [child for child in subfolders(folder) if child.name != LISTS]
     for child in children:
         wraps = child.name in WRAPPERS or len(children) == 1
         if wraps and not _role_folders(child) and _holds_domains(child):
@@ -54,8 +57,8 @@ def _domains_folder(folder: Path) -> Path:
 
 
 def _holds_domains(folder: Path) -> bool:
-    inner = [child for child in _subfolders(folder) if child.name != LISTS]
-    return 2 * sum(bool(_subfolders(child)) for child in inner) > len(inner)
+    inner = [child for child in subfolders(folder) if child.name != LISTS]
+    return 2 * sum(bool(subfolders(child)) for child in inner) > len(inner)
 
 
 def _lists_folder(folder: Path) -> Path | None:
@@ -64,18 +67,83 @@ def _lists_folder(folder: Path) -> Path | None:
     return _lists_folder(folder.absolute().parent) if folder.absolute().name in WRAPPERS else None
 
 
+def _class_homes(domains: list[Path]) -> dict[Path, Path]:
+    """Where each domain keeps its classes: in itself, or, as in `amazon/images/bike`, in its one folder of pictures.
+
+    That folder has a name such as `images`, or the same name in every domain, which could only make a single class.
+    """
+    filled = {domain: inner for domain in domains if (inner := [*filter(_holds_pictures, subfolders(domain))])}
+    alike = len(filled) > 1 and len({folder.name for inner in filled.values() for folder in inner}) == 1
+    homes = {domain: domain for domain in domains}
+    for domain, (first, *others) in filled.items():
+        wraps = first.name.lower() in INNER_WRAPPERS or (alike and first.name.lower() not in ROLES)
+        if wraps and not others and any(map(_holds_pictures, subfolders(first))):
+            homes[domain] = first
+    return homes
+
+
+def _holds_pictures(folder: Path) -> bool:
+    return any(pictures for _, pictures in walk(folder))
+
+
 def _role_folders(domain: Path) -> dict[Role, Path]:
     """`train`, `val` and `test` folders of classes. A class that happens to be called `train` is none."""
-    folders = {folder.name.lower(): folder for folder in _subfolders(domain) if folder.name.lower() != UNION}
-    if all(name in ROLES for name in folders) and any(map(_subfolders, folders.values())):
+    folders = {folder.name.lower(): folder for folder in subfolders(domain) if folder.name.lower() != UNION}
+    if all(name in ROLES for name in folders) and any(map(subfolders, folders.values())):
         return {ROLES[name]: folder for name, folder in folders.items()}
     return {}
 
 
-def _samples(folder: Path, domain: Path, images: Path) -> list[Sample]:
-    name, depth, samples = canonical(domain.name), len(images.parts), []
-    for class_folder in _subfolders(folder):
-        label = canonical(class_folder.name)
-        for path in find_images(class_folder):
-            samples.append(Sample(str(path), name, label, key=canonical("/".join(path.parts[depth:]))))
-    return sorted(samples, key=lambda sample: sample.key)
+class _Reader:
+    """Gathers the samples below the folder of domains, and what it notices on the way."""
+
+    def __init__(self, images: Path) -> None:
+        self.images = images
+        self.samples: list[Sample] = []
+        self.official: dict[str, dict[Role, list[Sample]]] = {}
+        self.levels: set[Path] = set()
+        self.seen: dict[Path, tuple[Path, str]] = {}
+        self.twice: list[str] = []
+        self.deeper: list[Sample] = []
+
+    def read_domain(self, domain: Path, home: Path) -> None:
+        name, level, before = plain_name(domain.name), "<domain>" / home.relative_to(domain), len(self.samples)
+        if parts := _role_folders(home):
+            self.official[name] = {role: self._read_classes(folder, name) for role, folder in parts.items()}
+            level /= "<split>"
+        else:
+            self._read_classes(home, name)
+        if len(self.samples) > before:
+            self.levels.add(level / "<class>")
+
+    def _read_classes(self, home: Path, domain: str) -> list[Sample]:
+        depth, samples = len(self.images.parts), []
+        for class_folder in subfolders(home):
+            label = plain_name(class_folder.name)
+            for folder, paths in walk(class_folder):
+                found = [Sample(str(path), domain, label, canonical("/".join(path.parts[depth:]))) for path in paths]
+                if found:
+                    self._note_place(folder, label)
+                samples += found
+                self.deeper += found if folder != class_folder else []
+        self.samples += samples
+        return sorted(samples, key=lambda sample: sample.key)
+
+    def _note_place(self, folder: Path, label: str) -> None:
+        first, first_label = self.seen.setdefault(real_path(folder), (folder, label))
+        if first_label != label:
+            raise UserError(
+                f"{first} and {folder} are one folder, so its pictures would have two labels: drop the link"
+            )
+        if first != folder:
+            self.twice.append(f"{first} and {folder}")
+
+    def warnings(self) -> list[str]:
+        found = [f"One folder is read twice, through a link: {first_few(self.twice, 2)}"] if self.twice else []
+        if 2 * len(self.deeper) > len(self.samples):
+            sample = min(self.deeper)
+            found.append(
+                f"Most pictures lie deeper than their class's folder: {sample.key} counts as {sample.label!r} in the "
+                f"domain {sample.domain!r}. If that is wrong, give another data.root, or list the pictures in a CSV"
+            )
+        return found

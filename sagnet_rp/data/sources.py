@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from sagnet_rp.data.broken import settle_broken
 from sagnet_rp.data.dataset import Dataset
 from sagnet_rp.data.demo import demo_root
 from sagnet_rp.data.download import cache_home, download
@@ -17,6 +18,7 @@ from sagnet_rp.data.layouts import find_dataset
 from sagnet_rp.data.unpack import unpack
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.atomic import atomic
+from sagnet_rp.files.progress import notice
 from sagnet_rp.settings.data import DataSettings
 
 HUB = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
@@ -46,6 +48,14 @@ STIMULI_FOLDER = "style-transfer-preprocessed-512"
 
 
 def open_dataset(settings: DataSettings) -> Dataset:
+    """The dataset that these settings mean, ready to split. Says how it was read."""
+    dataset = read_dataset(settings)
+    for line in filter(None, [dataset.layout, *dataset.warnings]):
+        notice(line)
+    return settle_broken(dataset, settings)
+
+
+def read_dataset(settings: DataSettings) -> Dataset:
     """The dataset at `root`; without one, the named dataset, generated or downloaded on first use."""
     if settings.name == "imagenet16":
         return read_imagenet16(settings.root)
@@ -55,7 +65,7 @@ def open_dataset(settings: DataSettings) -> Dataset:
         root = demo_root() if settings.name == "demo" else fetch(settings.name)
     else:
         raise UserError("no data: give --data.root, a folder of <domain>/<class>/ pictures or a CSV")
-    return find_dataset(root, read_lists=settings.split == "auto")
+    return find_dataset(root, read_lists=settings.split == "auto", columns=settings.columns)
 
 
 def fetch(name: str, folder: Path | None = None, files: Sequence[Path] = ()) -> Path:

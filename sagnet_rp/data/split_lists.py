@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sagnet_rp.data.dataset import ROLES, Dataset, Role, Sample, canonical
+from sagnet_rp.data.dataset import ROLES, Dataset, Role, Sample, canonical, plain_name
 from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.files.progress import notice
 from sagnet_rp.files.text import read_text
 
 FILE_NAME = re.compile(rf"(?P<domain>.+)_(?P<role>{'|'.join(ROLES)})(_kfold)?\.txt", re.IGNORECASE)
-LINE = re.compile(r"(?P<path>.+?)(\s+(?P<number>\d+))?")
+NUMBERED = re.compile(r"(?P<path>.*[^\s,;])[\s,;]+(?P<number>\d{1,9})")
+LONGEST_LINE = 4096  # as for a path on Linux
 
 
 class Entry(NamedTuple):
@@ -22,17 +22,22 @@ class Entry(NamedTuple):
     sample: Sample | None
 
 
-def read_split_lists(folder: Path, dataset: Dataset) -> dict[str, dict[Role, list[Sample]]]:
-    """Lists named `<domain>_<train|crossval|val|test>[_kfold].txt`, with lines `domain/class/name [label]`."""
+def apply_split_lists(folder: Path, dataset: Dataset) -> list[Path]:
+    """Give the dataset the split in this folder's lists, and return the files that were used.
+
+    They are named `<domain>_<train|crossval|val|test>[_kfold].txt`, with lines `domain/class/name [label]`.
+    """
     by_key = {sample.key: sample for sample in dataset.samples}
     domains = {name.casefold(): name for name in dataset.domains}
     lists: dict[tuple[str, Role], list[Entry]] = {}
+    used: dict[tuple[str, Role], Path] = {}
     for file in sorted(folder.iterdir()):
-        name = FILE_NAME.fullmatch(canonical(file.name))
+        name = FILE_NAME.fullmatch(plain_name(file.name))
         if name and (domain := domains.get(name["domain"].casefold())):
             if not (entries := list(_entries(file, by_key))):
                 raise UserError(f"{file} lists no pictures. Mend it, or ignore the lists with --data.split random")
-            lists[domain, ROLES[name["role"].lower()]] = entries
+            part = domain, ROLES[name["role"].lower()]
+            lists[part], used[part] = entries, file
 
     if problems := [*_misplaced(lists), *_mislabelled(lists), *_in_train_and_val(lists)]:
         raise UserError(
@@ -43,22 +48,26 @@ def read_split_lists(folder: Path, dataset: Dataset) -> dict[str, dict[Role, lis
     for (domain, role), entries in lists.items():
         counts = Counter(entry.sample for entry in entries if entry.sample)
         if doubled := [sample.key for sample, count in counts.items() if count > 1]:
-            notice(f"{folder}: the {role} list of {domain} repeats {first_few(doubled)}; each is used once")
+            dataset.warnings.append(f"{used[domain, role]} repeats {first_few(doubled)}; each is used once")
         official[domain][role] = sorted(counts, key=lambda sample: sample.key)
     for domain, roles in official.items():
         if "train" in roles and (unlisted := set(dataset.by_domain[domain]).difference(*roles.values())):
-            notice(f"{folder}: in no list, and so left out: {first_few(sorted(sample.key for sample in unlisted))}")
-    return dict(official)
+            keys = sorted(sample.key for sample in unlisted)
+            dataset.warnings.append(f"{folder}: in no list, and so left out: {first_few(keys)}")
+    dataset.official |= official
+    return [*used.values()]
 
 
 def _entries(file: Path, by_key: dict[str, Sample]) -> Iterator[Entry]:
-    for row, text in enumerate(read_text(file).splitlines(), start=1):
-        if line := LINE.fullmatch(text.strip()):
-            parts = re.split(r"[/\\]", canonical(line["path"]))
+    for row, text in enumerate(read_text(file).split("\n"), start=1):
+        if len(text) > LONGEST_LINE:
+            raise UserError(f"{file}: line {row} is longer than any path")
+        if text := text.lstrip("\ufeff").strip():
+            path, number = (line["path"], int(line["number"])) if (line := NUMBERED.fullmatch(text)) else (text, None)
+            parts = [part for part in re.split(r"[/\\]", canonical(path.strip('"'))) if part]
             tails = ("/".join(parts[start:]) for start in range(len(parts)))  # a path may be another machine's
             sample = next((by_key[tail] for tail in tails if tail in by_key), None)
-            number = int(line["number"]) if line["number"] else None
-            yield Entry(f"{file.name} line {row}", line["path"], number, sample)
+            yield Entry(f"{file.name} line {row}", path[-200:], number, sample)
 
 
 def _misplaced(lists: dict[tuple[str, Role], list[Entry]]) -> Iterator[str]:

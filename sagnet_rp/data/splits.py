@@ -2,15 +2,20 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sagnet_rp.data.dataset import Dataset, Sample, canonical
+from sagnet_rp.data.contents import short_hash
+from sagnet_rp.data.dataset import Dataset, Sample, plain_name
+from sagnet_rp.data.marks import Sides
 from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.files.progress import notice
 from sagnet_rp.settings.data import DataSettings
 
 ByDomain = dict[str, list[Sample]]
+Pinned = dict[Sample, bool]
+"""Whether each picture that already has a side validates."""
 DOMAINBED_HOLDOUT = 0.2
 
 
@@ -20,32 +25,54 @@ class Split:
     val: ByDomain
     target: ByDomain
     kind: str
-    """official, random, domainbed, or mixed when only some sources have a validation list of their own."""
+    """official, random, stable, domainbed, or mixed when only some sources have a validation list of their own."""
+    earlier: Sides | None = None
 
 
 def choose_domains(dataset: Dataset, settings: DataSettings) -> tuple[list[str], list[str]]:
-    """The sources and the targets, sorted."""
-    sources, targets = {*map(canonical, settings.sources)}, {*map(canonical, settings.target)}
+    """The sources and the targets, sorted. A target with no label at all has nothing to score, and is left out."""
+    sources, targets = {*map(plain_name, settings.sources)}, {*map(plain_name, settings.target)}
+    targets -= dataset.unlabelled.keys() - dataset.by_domain.keys()
     dataset.require_domains(sorted(sources), "data.sources")
     dataset.require_domains(sorted(targets), "data.target")
     if both := sources & targets:
         raise UserError(f"{', '.join(sorted(both))} cannot be in both data.sources and data.target")
     if not sources:
         sources = set(dataset.domains) - targets
-    elif not targets:
+    elif not settings.target:
         targets = set(dataset.domains) - sources
     if not sources:
         raise UserError(f"data.target holds out every domain of {dataset.root}, which leaves none to train on")
     return sorted(sources), sorted(targets)
 
 
-def make_split(dataset: Dataset, settings: DataSettings) -> Split:
+def make_split(dataset: Dataset, settings: DataSettings, earlier: Sides | None = None) -> Split:
+    """Pictures that have a side from `earlier` runs keep it, and none that was trained on is scored."""
     sources, targets = choose_domains(dataset, settings)
+    settings.check_batch(settings.per_domain * (len(sources) if len(sources) > 1 else settings.single_source_factor))
+    pinned = earlier.validates([sample for name in sources for sample in dataset.by_domain[name]]) if earlier else {}
     if settings.split == "domainbed":
-        split = _domainbed_split(dataset, sources, targets, settings.split_seed)
+        split = _keeping_sides(_domainbed_split(dataset, sources, targets, settings.split_seed), pinned)
+    elif settings.split == "stable":
+        split = _keeping_sides(_stable_split(dataset, sources, targets, settings), pinned)
     else:
-        split = _own_or_random_split(dataset, sources, targets, settings)
-    for domain in sources:
+        split = _own_or_random_split(dataset, sources, targets, settings, pinned)
+    if earlier:
+        split = replace(split, target=_never_trained_on(split.target, earlier), earlier=earlier)
+    _require_usable(dataset, split)
+    return split
+
+
+def members_of(domains: ByDomain) -> list[Sample]:
+    return [sample for members in domains.values() for sample in members]
+
+
+def _require_usable(dataset: Dataset, split: Split) -> None:
+    if len(classes := {sample.label for sample in members_of(split.train) + members_of(split.val)}) == 1:
+        raise UserError(
+            f"the sources have a single class, {classes.pop()!r}, so there is nothing to tell apart. {dataset.layout}"
+        )
+    for domain in split.train:
         if not split.train[domain] or not split.val[domain]:
             raise UserError(
                 f"source {domain!r} has {len(split.train[domain])} training and {len(split.val[domain])} validation "
@@ -56,47 +83,83 @@ def make_split(dataset: Dataset, settings: DataSettings) -> Split:
             f"{dataset.root}: the {split.kind} split puts these groups in both training and validation: "
             f"{first_few(spanning)}. --data.split random keeps groups together"
         )
-    return split
 
 
 def _groups(samples: ByDomain) -> set[str]:
-    return {sample.group for members in samples.values() for sample in members if sample.group}
+    return {sample.group for sample in members_of(samples) if sample.group}
 
 
-def _own_or_random_split(dataset: Dataset, sources: list[str], targets: list[str], settings: DataSettings) -> Split:
+def _keeping_sides(split: Split, pinned: Pinned) -> Split:
+    train, val = {}, {}
+    for domain in split.train:
+        drawn = dict.fromkeys(split.train[domain], False) | dict.fromkeys(split.val[domain], True)
+        train[domain] = [sample for sample, validates in drawn.items() if not pinned.get(sample, validates)]
+        val[domain] = [sample for sample, validates in drawn.items() if pinned.get(sample, validates)]
+    return replace(split, train=train, val=val)
+
+
+def _never_trained_on(targets: ByDomain, earlier: Sides) -> ByDomain:
+    unseen = {}
+    for domain, samples in targets.items():
+        if seen := earlier.trained_on(samples):
+            notice(f"{domain} is not new: an earlier run trained on {len(seen)} of its pictures, which are not scored.")
+        unseen[domain] = [sample for sample in samples if sample not in seen]
+        if not unseen[domain]:
+            raise UserError(f"data.target: an earlier run trained on every picture of {domain}, so none can be scored")
+    return unseen
+
+
+def _stable_split(dataset: Dataset, sources: list[str], targets: list[str], settings: DataSettings) -> Split:
+    """A picture's side depends on its own name, or its group's, and on no other picture."""
+    train: ByDomain = {domain: [] for domain in sources}
+    val: ByDomain = {domain: [] for domain in sources}
+    for domain in sources:
+        for sample in dataset.by_domain[domain]:
+            draw = int(short_hash([settings.split_seed, sample.group or sample.key]), 16) / 2**64
+            (val if draw < settings.val_fraction else train)[domain].append(sample)
+    return Split(train, val, {domain: dataset.by_domain[domain] for domain in targets}, "stable")
+
+
+def _own_or_random_split(
+    dataset: Dataset, sources: list[str], targets: list[str], settings: DataSettings, pinned: Pinned
+) -> Split:
     official = dataset.official if settings.split == "auto" else {}
     train, val = {}, {}
     for domain in sources:
         own = official.get(domain, {})
         reserved = {*own.get("val", []), *own.get("test", [])}
         train[domain] = own.get("train") or [sample for sample in dataset.by_domain[domain] if sample not in reserved]
-        val[domain] = own.get("val", [])
+        val[domain] = [sample for sample in own.get("val", []) if pinned.get(sample, True)]
+        if moved := [sample for sample in own.get("val", []) if not pinned.get(sample, True)]:
+            notice(f"An earlier run trained on these, so they do not validate: {first_few([s.key for s in moved])}")
+            train[domain] = train[domain] + moved
 
     unsplit = [domain for domain in sources if not val[domain]]
     # A group can span domains, so the side it took in one holds in the next.
     sides = dict.fromkeys(_groups({name: train[name] for name in sources if val[name]}), False)
     sides |= dict.fromkeys(_groups(val), True)
     for domain in unsplit:
-        train[domain], val[domain] = _stratified(train[domain], settings.val_fraction, settings.split_seed, sides)
+        train[domain], val[domain] = _stratified(train[domain], settings, sides, pinned)
 
     target = {domain: official.get(domain, {}).get("test") or dataset.by_domain[domain] for domain in targets}
     return Split(train, val, target, "random" if unsplit == sources else "mixed" if unsplit else "official")
 
 
 def _stratified(
-    samples: list[Sample], fraction: float, seed: int, sides: dict[str, bool]
+    samples: list[Sample], settings: DataSettings, sides: dict[str, bool], pinned: Pinned
 ) -> tuple[list[Sample], list[Sample]]:
-    """Give validation `fraction` of each class, in whole groups. `sides` says, and learns, which groups validate."""
+    """Give validation its share of each class, in whole groups. `sides` says, and learns, which groups validate."""
     units = defaultdict(list)
     for sample in samples:
         units[sample.group, "" if sample.group else sample.key].append(sample)
     total = Counter(sample.label for sample in samples)
-    wanted = {label: max(1, round(fraction * count)) for label, count in total.items()}
-    held = {sample for sample in samples if sides.get(sample.group)}
+    wanted = {label: max(1, round(settings.val_fraction * count)) for label, count in total.items()}
+    held = {sample for sample in samples if pinned.get(sample, sides.get(sample.group))}
     taken = Counter(sample.label for sample in held)
 
-    free = [members for (group, _), members in units.items() if group not in sides]
-    for position in np.random.RandomState(seed).permutation(len(free)):  # the generator that NumPy never changes
+    free = [members for (group, _), members in units.items() if group not in sides and members[0] not in pinned]
+    generator = np.random.RandomState(settings.split_seed)  # the one that NumPy never changes
+    for position in generator.permutation(len(free)):
         members = free[position]
         counts = Counter(sample.label for sample in members)
         nearer = sum(abs(wanted[c] - taken[c]) - abs(wanted[c] - taken[c] - n) for c, n in counts.items()) > 0

@@ -87,10 +87,10 @@ def test_a_csv_as_a_spreadsheet_saves_it(sheet, options):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([["file", "label", "domain"]], "header must name path, label and domain"),
+        ([["file", "label", "domain"]], "no column path; it has .file.*--data.columns.path"),
         ([HEADER], "lists no pictures"),
         ([HEADER, ["gone.png", "a", "b"]], r"line 2: .*gone\.png does not exist"),
-        ([HEADER, [ROWS[0][0], "", "art"]], "line 2: no label"),
+        ([HEADER, [ROWS[0][0], "", "art"]], "none of its pictures has a label"),
         ([HEADER, [*ROWS[0][:3], "dev"]], "line 2: split is 'dev'"),
         ([HEADER, ROWS[0], [ROWS[0][0], "owl", "art"]], "line 3: .* is listed before"),
         ([HEADER, [*ROWS[0], "extra"]], "line 2: 6 cells under 5 columns"),
