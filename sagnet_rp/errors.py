@@ -9,6 +9,10 @@ class UserError(ValueError):
     """A mistake the user can mend. The command line prints its message and exits with status 2."""
 
 
+class Terminated(KeyboardInterrupt):
+    """The command line's process was sent SIGTERM."""
+
+
 @contextmanager
 def about(source: object) -> Iterator[None]:
     """Put the name of a file or a setting before the message of a mistake made within."""

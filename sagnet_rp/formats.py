@@ -12,14 +12,16 @@ FORMAT = 1
 def check_format(version: object, source: object) -> None:
     """`version` is what `source` says of itself, as a number or as text."""
     if str(version) != str(FORMAT):
-        raise UserError(f"{source} has format {version}, and this release reads format {FORMAT}: upgrade sagnet-rp")
+        raise UserError(
+            f"{source} has format {version!s:.40}, and this release reads format {FORMAT}: upgrade sagnet-rp"
+        )
 
 
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON file that we wrote."""
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not JSON: {error}") from None
     if not isinstance(content, dict) or "format" not in content:
         raise UserError(f"{path} was not written by sagnet-rp: it has no format")

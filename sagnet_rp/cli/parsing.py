@@ -1,15 +1,16 @@
 """Dotted flags from typed settings."""
 
 import argparse
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
-from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
+from itertools import takewhile
+from typing import Any, NoReturn, TypeVar, get_origin
 
 from pydantic import BaseModel
-from pydantic.fields import FieldInfo
 
-from sagnet_rp.errors import UserError
-from sagnet_rp.settings.base import fields_of
+from sagnet_rp.cli.help import Formatter, Help, settings_of, summary
+from sagnet_rp.errors import UserError, brief
 from sagnet_rp.settings.loading import Tree, Unquoted, as_overrides, parse_yaml, resolve
 from sagnet_rp.settings.merging import alternatives, group_of
 
@@ -23,11 +24,22 @@ class Parser(argparse.ArgumentParser):
     open_groups: tuple[str, ...] = ()
     """Prefixes under which the user picks the names, such as `--layers.`."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"allow_abbrev": False, "formatter_class": Formatter} | options | {"add_help": False})
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for a flag
+        self.help = Help(["-h", "--help"], argparse.SUPPRESS, nargs=0, default=argparse.SUPPRESS, help="Show this.")
+        self._add_action(self.help)
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see `{self.prog} --help`)")
 
     def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
-        for flag in dict.fromkeys(word.partition("=")[0] for word in args if word.startswith("--") and word != "--"):
+        if any("\0" in word for word in args):
+            self.error("an argument holds a NUL character")
+        flags = [word.partition("=") for word in takewhile(lambda word: word != "--", args) if word.startswith("--")]
+        for flag, _, value in flags:
+            if value == "--":  # argparse would drop it, and store a list
+                self.error(f"{flag} needs a value")
             if flag.startswith(self.open_groups) and flag not in self._option_string_actions:
                 self.add_argument(flag, dest=SETTING + flag[2:], type=flag_value, default=argparse.SUPPRESS)
             elif flag not in self._option_string_actions:
@@ -38,20 +50,20 @@ class Parser(argparse.ArgumentParser):
         known = [name for name in self._option_string_actions if name.startswith("--")]
         guess = get_close_matches(flag, known, n=1)
         group = (guess[0] if guess else flag).rpartition(".")[0]
-        choices = [name for name in known if name.rpartition(".")[0] == group] or known
+        choices = [name for name in known if name.rpartition(".")[0] == group] or [n for n in known if "." not in n]
         hint = f" Did you mean {guess[0]}?" if guess else ""
         raise UserError(f"unknown flag {flag}.{hint}\nChoose from {', '.join(choices)}")
 
 
 def command_parser(name: str, description: str | None) -> Parser:
-    parser = Parser(prog=f"sagnet-rp {name}", description=description, allow_abbrev=False)
+    parser = Parser(prog=f"sagnet-rp {name}", description=description)
     parser.add_argument("--json", action="store_true", help="Print the result as JSON, and nothing else.")
     return parser
 
 
 def flag_value(text: str) -> Any:
     """A flag's text; in brackets or braces it is a YAML list or mapping."""
-    return parse_yaml(text, repr(text)) if text.startswith(("[", "{")) else Unquoted(text)
+    return parse_yaml(text, brief(text)) if text.startswith(("[", "{")) else Unquoted(text)
 
 
 def add_settings(parser: Parser, model: type[BaseModel], without: Collection[str] = ()) -> None:
@@ -64,8 +76,10 @@ def add_settings(parser: Parser, model: type[BaseModel], without: Collection[str
         default=[],
         help="YAML files or shipped names. Later ones win, and flags win over all.",
     )
+    parser.help.nargs, parser.help.metavar = "?", "GROUP"
+    parser.help.help = "Show the common flags, the flags of a group, or all."
     parser.usage = parser.usage or f"{parser.format_usage().removeprefix('usage: ').rstrip()} [--SETTING VALUE ...]"
-    for name, field in _fields(model):
+    for name, field in settings_of(model):
         if name in without:
             continue
         kinds = {get_origin(kind) or kind for kind in alternatives(field.annotation)}
@@ -77,8 +91,13 @@ def add_settings(parser: Parser, model: type[BaseModel], without: Collection[str
             options = {"nargs": "*", "action": _ListAction}
         elif bool in kinds:
             options = {"nargs": "?", "const": "true"}
-        parser.add_argument(
-            f"--{name}", dest=SETTING + name, metavar="X", default=argparse.SUPPRESS, help=_help(field), **options
+        parser.help.settings[name] = parser.add_argument(
+            f"--{name}",
+            dest=SETTING + name,
+            metavar="X",
+            default=argparse.SUPPRESS,
+            help=summary(field).replace("%", "%%"),
+            **options,
         )
 
 
@@ -100,23 +119,3 @@ class _ListAction(argparse.Action):
         if len(values) == 1 and values[0].startswith("["):
             values = flag_value(values[0])
         setattr(namespace, self.dest, [*getattr(namespace, self.dest, []), *values])
-
-
-def _fields(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in fields_of(model).items():
-        kinds = alternatives(field.annotation)
-        group = group_of(field.annotation)
-        if group is None or len(kinds) > 1 or {"preset", "class"} & set(fields_of(group)):
-            yield prefix + name, field
-        if group is not None:
-            yield from _fields(group, f"{prefix}{name}.")
-
-
-def _help(field: FieldInfo) -> str:
-    parts = [field.description or ""]
-    literals = [kind for kind in alternatives(field.annotation) if get_origin(kind) is Literal]
-    if literals:
-        parts.append(f"One of {', '.join(str(choice) for kind in literals for choice in get_args(kind))}.")
-    if isinstance(field.default, str | int | float | tuple):
-        parts.append(f"Default: {field.default}.")
-    return " ".join(parts).replace("%", "%%")

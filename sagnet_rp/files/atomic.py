@@ -3,9 +3,11 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from sagnet_rp.errors import UserError
 
 
 @contextmanager
@@ -32,6 +34,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of the command's inputs, under any name."""
+    if out.exists() and (same := next((path for path in inputs if path.exists() and out.samefile(path)), None)):
+        raise UserError(f"writing {out} would overwrite the input {same}: choose another place")
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file's name need not be UTF-8

@@ -5,6 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from sagnet_rp.files.atomic import atomic
+from sagnet_rp.files.text import printable
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -14,7 +15,7 @@ def new_figure(width: float, height: float) -> Figure:
 
 def plain(text: object) -> str:
     """A user's text as a label: dollar signs in it start no formula."""
-    return str(text).replace("$", r"\$")
+    return printable(text, keep="\n").replace("$", r"\$")
 
 
 def save_figure(figure: Figure, path: Path, dpi: int = 130) -> None:

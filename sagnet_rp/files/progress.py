@@ -10,12 +10,14 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from sagnet_rp.files.text import printable
+
 T = TypeVar("T")
 LOG_SECONDS = 30
 
 
 def notice(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -34,12 +36,12 @@ def progress(description: str, total: int | None, done: int = 0) -> Iterator[Cal
         redirect_stdout=False,
         speed_estimate_period=24 * 3600,
     )
-    task_id = bar.add_task(description, total=total, completed=done, note="")
+    task_id = bar.add_task(printable(description), total=total, completed=done, note="")
     task, logged = bar.tasks[0], time.monotonic()
 
     def advance(steps: int = 1, note: str | None = None) -> None:
         nonlocal logged
-        bar.update(task_id, advance=steps, note=task.fields["note"] if note is None else note)
+        bar.update(task_id, advance=steps, note=task.fields["note"] if note is None else printable(note))
         if bar.disable and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
             left = "" if task.time_remaining is None else f", {timedelta(seconds=task.time_remaining)} left"

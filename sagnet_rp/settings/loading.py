@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -44,7 +44,7 @@ def resolve(model: type[S], configs: Sequence[Config] = (), overrides: Mapping[s
         changes, overlay = read_config(found, model)
         if isinstance(found, Path):
             names.append(str(config))
-            if "method" in model.model_fields and not overlay:
+            if not overlay and _names_method(found, model):
                 tree.setdefault("method", found.stem)
         tree = merge(tree, changes, model)
     return validate(model, merge(tree, overrides or {}, model), " + ".join(names))
@@ -95,9 +95,18 @@ def _read(
         with about(source):
             path = find_config(base, folder)
         tree = merge(tree, _read(path, model, children, read)[0], model)
-    tree.pop("method", None)  # a config is named for itself, not for its base
+    if model is None or _names_method(config, model):
+        tree.pop("method", None)  # a config is named for itself, not for its base
     with about(source):
         return merge(tree, own, model), overlay
+
+
+def _names_method(config: Path | Mapping[str, Any], model: type[BaseModel]) -> bool:
+    """A run's method is any text. Where it is one of a few, as in `stylize`, only a file called so chooses it."""
+    field = model.model_fields.get("method")
+    if field is None or not isinstance(config, Path):
+        return False
+    return get_origin(field.annotation) is not Literal or config.stem in get_args(field.annotation)
 
 
 def _read_file(path: Path) -> Tree:
@@ -121,5 +130,5 @@ def _describe(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         return f"--{setting} is required"
     if problem["type"] == "value_error":
-        return f"{setting}: {problem['ctx']['error']}".removeprefix(": ")
+        return f"{setting}: {problem['ctx']['error']!s:.900}".removeprefix(": ")
     return f"{setting}: {problem['msg'].removeprefix('Input ')}, not {brief(problem['input'])}"

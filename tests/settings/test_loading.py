@@ -9,6 +9,7 @@ from sagnet_rp.errors import UserError
 from sagnet_rp.settings import loading
 from sagnet_rp.settings.base import Settings
 from sagnet_rp.settings.data import DataSettings
+from sagnet_rp.settings.decoder import DecoderSettings
 from sagnet_rp.settings.loading import find_config, load_settings, read_config
 from sagnet_rp.settings.train import TrainSettings
 
@@ -77,6 +78,12 @@ def test_a_layer_keeps_its_args_for_a_users_own_class():
 def test_a_class_passes_untouched():
     plugin = load_settings(Host, {"plugin": {"class": "a", "args": {"x": 1}}}, plugin=Path).plugin
     assert (plugin.name, plugin.args) == (Path, {})
+
+
+def test_only_a_free_method_is_named_for_its_config(config):
+    assert load_settings(DecoderSettings, config("base: decoder/efdm")).method == "efdm"
+    assert load_settings(DecoderSettings, config("base: decoder/efdm", "adain")).method == "adain"
+    assert load_settings(TrainSettings, config("base: erm")).method == "mine"
 
 
 def test_methods_need_no_folder(tmp_path, monkeypatch):
