@@ -1,5 +1,6 @@
 """The module that SR, CR and stylization share."""
 
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -9,6 +10,7 @@ from torch.utils.module_tracker import ModuleTracker
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.matching import TAKE_STYLE_MOMENTS, Matcher, MomentMatcher, adain, check_pair
+from sagnet_rp.rp.ahead import DrawAhead
 from sagnet_rp.rp.cache import OperatorCache
 from sagnet_rp.rp.groups import match_groups
 from sagnet_rp.rp.kurtosis import kurtosis
@@ -33,6 +35,7 @@ class RandomProjection(nn.Module):
         self.seed = seed
         self.cache = OperatorCache(self.settings.cache_gb * 1e9)
         self._next_draw = 0
+        self._ahead = {"content": DrawAhead(), "style": DrawAhead()}
 
     @classmethod
     def preset(cls, name: str, seed: int = 0, **overrides: Any) -> Self:
@@ -135,15 +138,20 @@ class RandomProjection(nn.Module):
     def _operator(self, features: Tensor, draw: int, content_size: int | None) -> Operator:
         """The content's matrix, or given the content's size, the style's."""
         size, device, dtype = _size(features), features.device, _product_dtype(features, self.settings)
+        settings, seed = self.settings, self.seed
+        kind = (settings, seed, size, content_size, dtype)
 
-        def draw_it() -> Operator:
-            generator = seeded_generator(self.seed, draw, for_style=content_size is not None)
+        def draw_on(device: torch.device, number: int) -> Operator:
+            generator = seeded_generator(seed, number, for_style=content_size is not None)
             with torch.inference_mode(False):  # a kept matrix may later serve a call that needs gradients
-                return draw_operator(self.settings, size, content_size or size, generator, device, dtype)
+                return draw_operator(settings, size, content_size or size, generator, device, dtype)
 
-        if self.training and not self.settings.bank:
-            return draw_it()
-        return self.cache.get((self.settings, self.seed, draw, size, content_size, device, dtype), draw_it)
+        if settings.bank or not self.training:
+            return self.cache.get((kind, draw, device), lambda: draw_on(device, draw))
+        if features.is_cpu:  # a thread would only take a core from the step
+            return draw_on(device, draw)
+        ahead = self._ahead["content" if content_size is None else "style"]
+        return ahead.get(kind, draw, partial(draw_on, torch.device("cpu"))).to(device)
 
 
 def _as_features(rows: Tensor, content: Projection) -> Tensor:

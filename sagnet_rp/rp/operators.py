@@ -1,9 +1,10 @@
 """A random matrix A of shape (M, N), as something that multiplies rows: dense, sparse, or never stored at all."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -79,6 +80,15 @@ class Operator(ABC):
                 self._constants[key] = compute()
         return self._constants[key]
 
+    def to(self, device: torch.device) -> Self:
+        """A copy of a host's operator on `device`, sent without waiting for the work that is queued there."""
+        moved, cuda = copy.copy(self), device.type == "cuda"
+        moved.device, moved._constants = device, {}
+        for name, value in vars(self).items():
+            if isinstance(value, Tensor):
+                setattr(moved, name, moved._upload(value.pin_memory() if cuda else value))
+        return moved
+
     @property
     def nbytes(self) -> int:
         held = [*vars(self).values(), *self._constants.values()]
@@ -95,7 +105,7 @@ class Operator(ABC):
     def _adjoint(self, y: Tensor) -> Tensor: ...
 
     def _upload(self, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        return tensor.to(dtype=dtype).to(self.device, non_blocking=self.device.type == "cuda")
+        return tensor.to(dtype=dtype).to(self.device, non_blocking=self.device.type != "mps")
 
 
 class DenseOperator(Operator):

@@ -1,5 +1,6 @@
 import copy
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from sagnet_rp.errors import UserError
 from sagnet_rp.matching import adain, efdm
 from sagnet_rp.rp import RandomProjection, reconstruction
+from sagnet_rp.rp.ahead import DrawAhead
 from sagnet_rp.settings.rp import PRESETS
 
 MATRICES = ["gaussian", "binary", "bipolar", "ternary", "fourier"]
@@ -260,3 +262,16 @@ def test_cuda_agrees_with_the_cpu(form, features, error):
     content, style = features(2, 8, 9, 9, dtype=torch.float32), features(2, 8, 7, 9, seed=1, dtype=torch.float32)
     rp = build(form)
     assert error(rp(content.cuda(), style.cuda(), draw=1).cpu(), rp(content, style, draw=1)) < 1e-4
+
+
+def test_matrices_are_drawn_ahead_once_each_and_a_wrong_guess_changes_none():
+    drawn, ahead = [], DrawAhead()
+
+    def draw(kind, number):
+        drawn.append(number)
+        return kind, number
+
+    calls = [("a", 2), ("a", 6), ("a", 6), ("a", 10), ("a", 14), ("b", 18), ("b", 0), ("b", 1)]
+    assert [ahead.get(kind, number, partial(draw, kind)) for kind, number in calls] == calls
+    assert drawn[:10] == [2, 3, 6, 10, 14, 18, 18, 22, 0, 1]
+    assert copy.deepcopy(ahead).get("c", 1, partial(draw, "c")) == ("c", 1)
