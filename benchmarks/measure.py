@@ -41,12 +41,17 @@ def ratio(
     return Row(name, first / second, "x", at_least, at_most, f"{first:.3g} {unit} against {second:.3g} {unit}")
 
 
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
 def seconds(work: Callable[[], object], device: torch.device) -> float:
     """Wall time of one call, the device's queue included."""
-    torch.get_device_module(device).synchronize()
+    wait_for(device)
     start = time.perf_counter()
     work()
-    torch.get_device_module(device).synchronize()
+    wait_for(device)
     return time.perf_counter() - start
 
 
@@ -59,9 +64,15 @@ def memory_gb(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9
 
 
+def cards_in_use() -> list[torch.device]:
+    """The GPUs on which this process has held a tensor. torch's current one is GPU 0 until something changes it."""
+    cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    return [torch.device("cuda", card) for card in cards if torch.cuda.max_memory_allocated(card)]
+
+
 def peak_gb() -> float:
     """Of this process, or of its GPU if it used one."""
-    return torch.cuda.max_memory_allocated() / 1e9 if torch.cuda.is_initialized() else memory_gb("VmHWM")
+    return sum(map(torch.cuda.max_memory_allocated, cards_in_use())) / 1e9 or memory_gb("VmHWM")
 
 
 def _with_peak(work: Callable[..., T], *args: Any) -> tuple[T, float]:

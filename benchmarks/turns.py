@@ -7,9 +7,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self
 
-import torch
-
-from benchmarks.measure import memory_gb, peak_gb
+from benchmarks.measure import cards_in_use, memory_gb, peak_gb, wait_for
 
 Loop = Callable[..., None]
 """`loop(pause, *args)` never ends, and calls `pause()` after each step."""
@@ -52,12 +50,13 @@ def race(contenders: list[Contender], rounds: int, steps: int = 1) -> list[float
 
 
 def _serve(pipe: Connection, loop: Loop, args: tuple[Any, ...]) -> None:
-    start = time.perf_counter()
+    start, cards = time.perf_counter(), cards_in_use()
 
     def pause() -> None:
-        nonlocal start
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        nonlocal start, cards
+        cards = cards or cards_in_use()
+        for card in cards:
+            wait_for(card)
         pipe.send(Step(time.perf_counter() - start, peak_gb(), memory_gb("RssAnon")))
         try:
             pipe.recv()
