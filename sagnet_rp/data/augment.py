@@ -1,5 +1,10 @@
-"""Training augmentation for whole batches on any device. Parameters are drawn on the host, one set an image."""
+"""The basic augmentation of a batch: crop, flip and colour. Parameters are drawn on the host, one set an image.
 
+There are two routes to the same pixels. A CPU takes a few images at a time, which stay in its caches, and changes each
+only as its plan says. A GPU takes the whole batch in as few operations as possible.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +12,16 @@ import torch
 from torch import Tensor
 
 from sagnet_rp.data import color
+from sagnet_rp.data.changes import Change, apply_changes, per_image
+from sagnet_rp.data.crops import Crops, draw_boxes
 from sagnet_rp.settings.augment import AugmentSettings
 
 JITTERS = (color.brightness, color.contrast, color.saturation, color.hue)
 EFFECTS = (color.grayscale, color.solarize, color.invert, color.posterize)
 OPERATIONS = (*JITTERS, *EFFECTS)
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(len(JITTERS))
 SKIP = -1
-CROP_ATTEMPTS = 10
+CPU_PIXELS = 200_000  # augmenting about this many at a time keeps a CPU in its caches
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,8 @@ class Plan:
     amounts: np.ndarray
     """(B, len(OPERATIONS))"""
 
-    def __getitem__(self, rows: slice) -> "Plan":
-        return Plan(self.boxes[rows], self.flips[rows], self.order[rows], self.amounts[rows])
 
-
-def draw_plan(shapes: np.ndarray, settings: AugmentSettings, rng: np.random.Generator) -> Plan:
+def draw_plan(shapes: np.ndarray, settings: AugmentSettings, rng: np.random.Generator, squashed: bool = False) -> Plan:
     """For images of `shapes` (B, 2), from the distributions of torchvision's RandomResizedCrop and ColorJitter."""
     count = len(shapes)
     strengths = np.array([settings.brightness, settings.contrast, settings.saturation, settings.hue])
@@ -49,56 +54,63 @@ def draw_plan(shapes: np.ndarray, settings: AugmentSettings, rng: np.random.Gene
         np.where(applies, np.arange(len(JITTERS), len(OPERATIONS)), SKIP),
     ]
     flips = rng.random(count) < settings.flip
-    return Plan(_draw_boxes(shapes, settings, rng), flips, np.hstack(order), np.hstack([jitter, bits]))
+    return Plan(draw_boxes(shapes, settings, rng, squashed), flips, np.hstack(order), np.hstack([jitter, bits]))
 
 
-def _draw_boxes(shapes: np.ndarray, settings: AugmentSettings, rng: np.random.Generator) -> np.ndarray:
-    """The first of several attempts that fits; failing that, the largest central crop of an allowed ratio."""
-    if settings.crop_scale[0] == 1:
-        return np.hstack([np.zeros_like(shapes), shapes])
-    attempts = (len(shapes), CROP_ATTEMPTS)
-    area = shapes.prod(1, keepdims=True) * rng.uniform(*settings.crop_scale, attempts)
-    low, high = np.log(settings.crop_ratio)
-    ratio = np.exp(rng.uniform(low, high, attempts))
-    sizes = np.rint(np.sqrt(np.stack([area / ratio, area * ratio], axis=-1))).astype(np.int64)
-    fits = ((sizes > 0) & (sizes <= shapes[:, None])).all(-1)
-    drawn = sizes[np.arange(len(shapes)), fits.argmax(1)]
-
-    narrowest, widest = settings.crop_ratio
-    central = np.rint(shapes[:, ::-1] * [1 / narrowest, widest]).clip(1, shapes).astype(np.int64)
-    found = fits.any(1, keepdims=True)
-    size = np.where(found, drawn, central)
-    return np.hstack([np.where(found, rng.integers(shapes - size + 1), (shapes - size) // 2), size])
+def augment_in_pieces(groups: Sequence[Crops], plan: Plan, size: int) -> Tensor:
+    """A CPU's route to float32 `(B, 3, size, size)` in [0, 1]."""
+    images, step = torch.empty(len(plan.order), 3, size, size, dtype=torch.float32), max(1, CPU_PIXELS // size**2)
+    for crops in groups:
+        for part in (slice(start, start + step) for start in range(0, len(crops.rows), step)):
+            rows = crops.rows[part].numpy()
+            changes = [
+                Change(function, torch.from_numpy(chosen), (torch.from_numpy(amounts).float(),))
+                for function, chosen, (amounts,) in _stage_by_stage(plan.order[rows], plan.amounts[rows])
+            ]
+            images[rows] = apply_changes(crops.resized(part), changes)
+    return images
 
 
-def augment(images: Tensor, plan: Plan, size: int) -> Tensor:
-    """uint8 `(B, H, W, 3)`, padded to one size, to float32 `(B, 3, size, size)` in [0, 1]."""
+def augment_at_once(groups: Sequence[Crops], colours: Sequence[Change]) -> Tensor:
+    """A GPU's route to the same images, given the plan's `merged_colours`."""
+    images, *others = (crops.resized() for crops in groups)
+    if others:
+        images = torch.cat([images, *others])
+        images = torch.empty_like(images).index_copy_(0, torch.cat([crops.rows for crops in groups]), images)
+    return apply_changes(images, colours)
 
-    def put(values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(images.device, non_blocking=True)
 
-    top, left, height, width = put(plan.boxes.astype(np.float32)).T
-    rows = _resampling(top, height, images.shape[1], size)
-    columns = _resampling(left, width, images.shape[2], size, put(plan.flips))
-    planes = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-    result = (rows[:, None] @ planes @ columns[:, None].mT).div_(255)
+def merged_colours(plan: Plan) -> list[Change]:
+    """The plan's colour changes in few steps, although each image has an order of its own.
 
-    amounts = put(plan.amounts.astype(np.float32))[..., None, None, None]
-    for stage in plan.order.T:
+    All hues turn in one step. The other jitters are linear maps, so one step serves any mix of them, and each image
+    needs three such steps at most before its hue turns or after.
+    """
+    jitters, effects = np.hsplit(plan.order, [len(JITTERS)])
+    turned = np.cumsum(jitters == HUE, axis=1) > 0
+    before, after = np.where(turned, SKIP, jitters), np.where(turned & (jitters != HUE), jitters, SKIP)
+    hue = [Change(color.hue, None, (per_image(plan.amounts[:, HUE]),))] if turned.any() else []
+    return [
+        *_linear(before, plan.amounts),
+        *hue,
+        *_linear(after, plan.amounts),
+        *_stage_by_stage(effects, plan.amounts),
+    ]
+
+
+def _stage_by_stage(order: np.ndarray, amounts: np.ndarray) -> Iterator[Change]:
+    for stage in order.T:
         for index in np.unique(stage[stage != SKIP]):
-            chosen = put(np.flatnonzero(stage == index))
-            changed = OPERATIONS[index](result.index_select(0, chosen), amounts[chosen, index])
-            result.index_copy_(0, chosen, changed)
-    return result
+            rows = np.flatnonzero(stage == index)
+            yield Change(OPERATIONS[index], rows, (per_image(amounts[rows, index]),))
 
 
-def _resampling(start: Tensor, length: Tensor, source: int, size: int, mirror: Tensor | None = None) -> Tensor:
-    """`(B, size, source)` matrices that crop one axis and resize it, bilinearly and with antialiasing."""
-    scale = (length / size)[:, None]
-    centres = (torch.arange(size, device=start.device) + 0.5) * scale
-    if mirror is not None:
-        centres = torch.where(mirror[:, None], centres.flip(1), centres)
-    pixels = torch.arange(source, device=start.device) + 0.5 - start[:, None]
-    pixels = pixels.masked_fill((pixels < 0) | (pixels > length[:, None]), torch.inf)
-    weights = (centres[:, :, None] - pixels[:, None]).abs_().neg_().add_(scale.clamp(min=1)[:, None]).relu_()
-    return weights.div_(weights.sum(-1, keepdim=True))
+def _linear(order: np.ndarray, amounts: np.ndarray) -> Iterator[Change]:
+    for stage in order.T:
+        if (stage != SKIP).any():
+            kinds = stage[:, None, None]
+            kept = np.where(kinds == SKIP, 1, amounts[np.arange(len(stage)), stage][:, None, None])
+            grey = (1 - kept) * np.tile(color.LUMA, (3, 1))
+            yield Change(
+                color.linear, None, (kept * np.eye(3) + grey * (kinds == SATURATION), grey * (kinds == CONTRAST))
+            )

@@ -1,26 +1,35 @@
 """Training batches. Each, with its augmentation, is a pure function of the seed and its number."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from sagnet_rp.data.augment import Plan, augment, draw_plan
+from sagnet_rp.data.augment import Plan, augment_at_once, augment_in_pieces, draw_plan, merged_colours
+from sagnet_rp.data.changes import Array, Change, apply_changes, draw_rows
+from sagnet_rp.data.crops import Crops, axes, padded, similar_shapes
 from sagnet_rp.data.dataset import Dataset as Files
+from sagnet_rp.data.parcel import Parcel
 from sagnet_rp.data.preprocessing import Preprocessing
 from sagnet_rp.data.sampling import Sampler
 from sagnet_rp.data.splits import Split
-from sagnet_rp.data.store import ImageStore
+from sagnet_rp.data.store import DeviceStore, open_stores, stored_side
+from sagnet_rp.data.textures import draw_fourier, draw_randconv
+from sagnet_rp.data.trivial import draw_trivial
+from sagnet_rp.errors import UserError
 from sagnet_rp.settings.data import DataSettings
 
-STORED_SIDE = 256
-CPU_PIXELS = 200_000  # augmenting about this many at a time keeps a CPU in its caches
 SAMPLING, AUGMENTATION = 1, 2  # separate streams of random numbers
+SIZE_STEP = 32
+DOMAINBED_CROP_SCALE = (0.7, 1)
+
+Stylize = Callable[[Tensor, int], Tensor]
+"""Given images in [0, 1] and the batch's number, repaints each but the last in the style of the next."""
 
 
 class Batch(NamedTuple):
@@ -31,26 +40,54 @@ class Batch(NamedTuple):
     number: int
 
 
+class _Contents(NamedTuple):
+    """All that a device needs to make a batch, in the order of use."""
+
+    groups: list[Crops]
+    colours: list[Change]
+    stylized_rows: Array
+    extras: list[Change]
+    mean: Array
+    std: Array
+    randconv: Change
+    labels: Array
+    domains: Array
+
+
 @dataclass
 class RawBatch:
-    """A batch before augmentation: uint8 `(B, H, W, 3)`, padded to one size."""
+    """A batch before augmentation, ready to go to a device in one upload."""
 
-    images: Tensor
+    parcel: Parcel[_Contents]
     plan: Plan
-    labels: Tensor
-    domains: Tensor
+    size: int
     number: int
+
+    def pin_memory(self) -> Self:
+        self.parcel.pin_memory()
+        return self
 
 
 class TrainingBatches(Dataset[RawBatch]):
     """An equal share of each source in every batch. It holds no target image."""
 
     def __init__(
-        self, files: Files, split: Split, settings: DataSettings, preprocessing: Preprocessing, seed: int
+        self,
+        files: Files,
+        split: Split,
+        settings: DataSettings,
+        preprocessing: Preprocessing,
+        seed: int,
+        stylize: Stylize | None = None,
     ) -> None:
-        self.settings, self.preprocessing, self.seed = settings, preprocessing, seed
+        if settings.augment.stylized and not stylize:
+            raise UserError("data.augment.stylized needs a stylizer, which only `train` builds: set it to 0 here")
+        if (settings.augment.start_size or 0) > settings.size:
+            raise UserError(f"data.augment.start_size must be at most data.size, which is {settings.size}")
+        self.settings, self.preprocessing, self.seed, self.stylize = settings, preprocessing, seed, stylize
         self.share = settings.per_domain * (settings.single_source_factor if len(split.train) == 1 else 1)
         self.stores = open_stores(files, split, settings)
+        self.on_device: DeviceStore | None = None
         self.rows, self.labels, self.samplers = [], [], []
         number_of = {name: number for number, name in enumerate(files.classes)}
         for source, (domain, samples) in enumerate(split.train.items()):
@@ -60,57 +97,91 @@ class TrainingBatches(Dataset[RawBatch]):
             self.samplers.append(Sampler(self.labels[-1], settings.balance_classes, seed, SAMPLING, source))
 
     def __getitem__(self, number: int) -> RawBatch:
-        images, labels = [], []
-        for source, sampler in enumerate(self.samplers):
-            chosen = sampler.draw(number, self.share)
-            images += [self.stores[source][row] for row in self.rows[source][chosen]]
-            labels.append(self.labels[source][chosen])
-        shapes = np.array([image.shape[:2] for image in images])
-        plan = draw_plan(shapes, self.settings.augment, np.random.default_rng([self.seed, AUGMENTATION, number]))
-        domains = torch.arange(len(self.stores)).repeat_interleave(self.share)
-        return RawBatch(_pad_and_stack(images, shapes), plan, torch.from_numpy(np.concatenate(labels)), domains, number)
+        return self.draw(number, self.settings.size)
+
+    def draw(self, number: int, size: int) -> RawBatch:
+        """The host's part of a batch whose images will be `size` x `size`."""
+        chosen = [sampler.draw(number, self.share) for sampler in self.samplers]
+        rows = np.concatenate([rows[picks] for rows, picks in zip(self.rows, chosen, strict=True)])
+        labels = np.concatenate([labels[picks] for labels, picks in zip(self.labels, chosen, strict=True)])
+        domains = np.arange(len(self.stores)).repeat(self.share)
+        shapes = np.array([self.stores[source].shapes[row] for source, row in zip(domains, rows, strict=True)])
+
+        augment, count, rng = self.settings.augment, len(rows), np.random.default_rng([self.seed, AUGMENTATION, number])
+        plan = draw_plan(shapes, augment, rng, squashed=_crops_follow_aspect(self.settings))
+        groups = []
+        for group in similar_shapes(shapes, stored_side(self.settings)):
+            down, across = axes(plan.boxes[group], plan.flips[group], shapes[group].max(0), size)
+            groups.append(Crops(group, self._pixels(domains[group], rows[group]), down, across))
+
+        for_style, for_fourier, for_trivial, for_randconv = rng.spawn(4)
+        contents = _Contents(
+            groups,
+            merged_colours(plan),
+            draw_rows(count, augment.stylized, for_style, partners=True),
+            [
+                draw_fourier(count, augment.fourier, for_fourier),
+                *draw_trivial(count, augment.trivial, size, for_trivial),
+            ],
+            np.array(self.preprocessing.mean, float)[:, None, None],
+            np.array(self.preprocessing.std, float)[:, None, None],
+            draw_randconv(count, augment.randconv, for_randconv),
+            labels,
+            domains,
+        )
+        return RawBatch(Parcel(contents), plan, size, number)
+
+    def _pixels(self, sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The images themselves, or where the device has them."""
+        if self.on_device:
+            return self.on_device.line_starts(sources, rows)
+        return padded([self.stores[source][row].numpy() for source, row in zip(sources, rows, strict=True)])
 
     def finish(self, raw: RawBatch, device: torch.device) -> Batch:
         """Move a batch to the device, and augment and normalise it there."""
-        pixels, labels, domains = (part.to(device, non_blocking=True) for part in (raw.images, raw.labels, raw.domains))
-        size = self.settings.size
-        images = torch.empty(len(pixels), 3, size, size, device=device, memory_format=torch.channels_last)
-        step = max(1, CPU_PIXELS // size**2) if device.type == "cpu" else len(pixels)
+        sent = raw.parcel.open(device)
+        groups = sent.groups
+        if store := self.on_device:
+            groups = [crops._replace(pixels=store.lines(crops.pixels, crops.across.source)) for crops in groups]
         with torch.autocast(device.type, enabled=False):
-            for rows in (slice(start, start + step) for start in range(0, len(pixels), step)):
-                images[rows] = self.preprocessing.normalize(augment(pixels[rows], raw.plan[rows], size))
-        return Batch(images, labels, domains, raw.number)
+            if device.type == "cpu":
+                images = augment_in_pieces(groups, raw.plan, raw.size)
+            else:
+                images = augment_at_once(groups, sent.colours)
+            if self.stylize:
+                images = apply_changes(images, [Change(self.stylize, sent.stylized_rows, (raw.number,))])
+            images = apply_changes(images, sent.extras).sub_(sent.mean).div_(sent.std)
+            images = apply_changes(images, [sent.randconv]).contiguous(memory_format=torch.channels_last)
+        return Batch(images, sent.labels, sent.domains, raw.number)
 
-    def loader(self, numbers: Iterable[int], device: torch.device) -> DataLoader[RawBatch]:
-        """The batches of these numbers. The cache moves to a GPU if it takes under a quarter of the free memory."""
-        cached = self.stores[0].pixels is not None
-        fits = device.type == "cuda" and 4 * sum(s.nbytes for s in self.stores) < torch.cuda.mem_get_info(device)[0]
-        for store in self.stores:
-            if fits and store.pixels is not None:
-                store.pixels = store.pixels.to(device)
+    def loader(self, numbers: Iterable[int], device: torch.device, length: int = 0) -> DataLoader[RawBatch]:
+        """The batches of these numbers. Given the run's `length` in batches, images grow from their `start_size`.
+
+        The cache moves to a GPU if it takes under a quarter of the free memory.
+        """
+        cached, cuda = all(store.pixels is not None for store in self.stores), device.type == "cuda"
+        if cached and cuda and 4 * sum(store.nbytes for store in self.stores) < torch.cuda.mem_get_info(device)[0]:
+            self.on_device = self.on_device or DeviceStore(self.stores, device)
         workers = 0 if cached else min(self.settings.workers, os.cpu_count() or 1)
-        return DataLoader(self, batch_size=None, sampler=numbers, num_workers=workers)
+        return DataLoader(_Growing(self, length), None, sampler=numbers, num_workers=workers, pin_memory=cuda)
 
 
-def open_stores(files: Files, split: Split, settings: DataSettings) -> list[ImageStore]:
-    """The sources' stores, ready to read. The targets' files are checked too, and then put aside."""
-    side = max(STORED_SIDE, settings.size * STORED_SIDE // 224)
-    for domain in split.target:
-        ImageStore(files.by_domain[domain], side).verify()
-    stores = [ImageStore(files.by_domain[domain], side) for domain in split.train]
-    small = sum(store.nbytes for store in stores) <= settings.cache_limit_gb * 1e9
-    for store in stores:
-        if settings.cache == "disk" or (settings.cache == "auto" and small):
-            store.cache()
-        else:
-            store.verify()
-    return stores
+@dataclass(frozen=True)
+class _Growing(Dataset[RawBatch]):
+    """Each size below the full one gets an equal part of the batches before `full_size_from`."""
+
+    batches: TrainingBatches
+    length: int
+
+    def __getitem__(self, number: int) -> RawBatch:
+        size, augment = self.batches.settings.size, self.batches.settings.augment
+        smaller, early = range(augment.start_size or size, size, SIZE_STEP), int(augment.full_size_from * self.length)
+        return self.batches.draw(
+            number, smaller[number * len(smaller) // early] if smaller and number < early else size
+        )
 
 
-def _pad_and_stack(images: list[Tensor], shapes: np.ndarray) -> Tensor:
-    if (shapes == shapes[0]).all():
-        return torch.stack(images)
-    batch = images[0].new_zeros(len(images), *shapes.max(0), 3)
-    for slot, image in zip(batch, images, strict=True):
-        slot[: image.shape[0], : image.shape[1]] = image
-    return batch
+def _crops_follow_aspect(settings: DataSettings) -> bool:
+    """Training squashes images as evaluation does. DomainBed's protocol does not, and is kept as it was published."""
+    domainbed = settings.split == "domainbed" and settings.augment.crop_scale == DOMAINBED_CROP_SCALE
+    return settings.eval_crop is None and not domainbed

@@ -2,11 +2,14 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+LUMA = (0.2989, 0.587, 0.114)
 
 
 def luma(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
-    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+    return (LUMA[0] * red).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2])
 
 
 def brightness(images: Tensor, amount: Tensor) -> Tensor:
@@ -20,6 +23,12 @@ def contrast(images: Tensor, amount: Tensor) -> Tensor:
 
 def saturation(images: Tensor, amount: Tensor) -> Tensor:
     return (images * amount).add_(luma(images).mul_(1 - amount)).clamp_(0, 1)
+
+
+def linear(images: Tensor, of_pixel: Tensor, of_mean: Tensor) -> Tensor:
+    """A x + B mean(x) for matrices `(B, 3, 3)`. Brightness, contrast and saturation are all of this form."""
+    pixels = images.flatten(2)
+    return torch.baddbmm(of_mean @ pixels.mean(2, keepdim=True), of_pixel, pixels).clamp_(0, 1).view_as(images)
 
 
 def hue(images: Tensor, amount: Tensor) -> Tensor:
@@ -53,3 +62,30 @@ def posterize(images: Tensor, amount: Tensor) -> Tensor:
     """Keep `amount` bits a channel."""
     levels = 2**amount
     return (images * levels).floor_().minimum(levels - 1) / levels
+
+
+def solarize_from(images: Tensor, amount: Tensor) -> Tensor:
+    """Invert the values from `amount` up."""
+    return torch.where(images >= amount, 1 - images, images)
+
+
+def sharpness(images: Tensor, amount: Tensor) -> Tensor:
+    """Move from a smoothed copy through the image and on. The smoothing weighs a pixel 5 and each neighbour 1."""
+    smooth = images.clone()
+    smooth[..., 1:-1, 1:-1].lerp_(F.avg_pool2d(images, 3, stride=1), 9 / 13)
+    return smooth.lerp_(images, amount).clamp_(0, 1)
+
+
+def autocontrast(images: Tensor) -> Tensor:
+    """Stretch each channel to [0, 1], unless it is flat in 8 bits."""
+    low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+    return torch.where(high - low < 0.5 / 255, images, (images - low) / (high - low))
+
+
+def equalize(images: Tensor) -> Tensor:
+    """Flatten each channel's histogram of 8-bit levels, in Pillow's integer arithmetic."""
+    levels = (images.flatten(2) * 255).round_().clamp_(0, 255).long()
+    counts = levels.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, levels.new_ones(()).expand_as(levels))
+    step = (levels.shape[2] - counts.gather(2, levels.amax(2, keepdim=True))) // 255
+    table = ((counts.cumsum(2) - counts + step // 2) // step.clamp(min=1)).clamp_(max=255) / 255
+    return torch.where(step[..., None] > 0, table.gather(2, levels).view_as(images), images)

@@ -54,7 +54,10 @@ class Preprocessing:
 
     def view(self, image: Image.Image | Path | str) -> Tensor:
         """uint8 `(size, size, 3)`, resized by Pillow."""
-        picture = upright_rgb(image) if isinstance(image, Image.Image) else read_image(Path(image))
+        if isinstance(image, Image.Image):
+            picture = upright_rgb(image, self.value_range)
+        else:
+            picture = read_image(Path(image), self.value_range, self.tolerate_truncated)
         sides = [self.size] * 2 if self.crop is None else [self.shorter_side]
         picture = resize(picture, sides, InterpolationMode(self.interpolation))
         return torch.from_numpy(np.array(center_crop(picture, [self.size] * 2)))

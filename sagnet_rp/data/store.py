@@ -5,6 +5,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,19 @@ import torch
 from filelock import FileLock
 from PIL import Image
 
-from sagnet_rp.data.dataset import Sample
-from sagnet_rp.data.download import cache_home
+from sagnet_rp.data.broken import naming_all_broken
+from sagnet_rp.data.dataset import Dataset, Sample
+from sagnet_rp.data.download import cache_home, file_sha256
 from sagnet_rp.data.images import image_size, read_image
+from sagnet_rp.data.splits import Split
 from sagnet_rp.data.threads import read_each
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.atomic import atomic
+from sagnet_rp.files.atomic import atomic, write_text
 from sagnet_rp.files.progress import track
+from sagnet_rp.settings.data import DataSettings
 
 FORMAT = 1
+STORED_SIDE = 256
 
 
 class ImageStore:
@@ -28,23 +33,31 @@ class ImageStore:
 
     Small images of one size stay as they are. Others shrink to a shorter side of `side`, and keep their aspect.
     What is learnt about the files is kept under their names, sizes and change times, and shared between processes.
+    Where that folder cannot be written, `unwritable` says why, and each process learns it anew.
     """
 
-    def __init__(self, samples: Sequence[Sample], side: int) -> None:
-        self.domain = samples[0].domain
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        side: int,
+        value_range: tuple[float, float] | None = None,
+        tolerate_truncated: bool = False,
+    ) -> None:
+        self.domain, self.side = samples[0].domain, side
+        self.value_range, self.tolerate_truncated = value_range, tolerate_truncated
         self.paths = [sample.path for sample in samples]
         self.pixels: torch.Tensor | None = None
-        home = cache_home() / "decoded" / _digest([FORMAT, side, self.domain, *map(os.path.abspath, self.paths)])
-        self.folder = home / _digest([_stamp(path) for path in self.paths])
+        self.unwritable = ""
+        key = [FORMAT, side, self.domain, *map(os.path.abspath, self.paths)]
+        key += [value_range, tolerate_truncated] if value_range or tolerate_truncated else []
+        self.folder = cache_home() / "decoded" / _digest(key) / _digest([_stamp(path) for path in self.paths])
         with self._lock():
-            for outdated in {*home.glob("*/")} - {self.folder}:
-                shutil.rmtree(outdated, ignore_errors=True)
-            for abandoned in self.folder.glob(".partial-*"):
-                abandoned.unlink()
-            if not (self.folder / "shapes.npy").exists():
-                with atomic(self.folder / "shapes.npy") as partial:
-                    np.save(partial, self._measure(side))
-            self.shapes = np.load(self.folder / "shapes.npy")
+            with self._writing():
+                for outdated in {*self.folder.parent.glob("*/")} - {self.folder}:
+                    shutil.rmtree(outdated, ignore_errors=True)
+                for abandoned in self.folder.glob(".partial-*"):
+                    abandoned.unlink()
+            self.shapes = self._shapes()
         self.offsets = np.concatenate([[0], np.cumsum(3 * self.shapes.prod(1))])
 
     @property
@@ -59,7 +72,7 @@ class ImageStore:
     def verify(self) -> None:
         """Decode every file once, so that a broken one is named now and not in the middle of a run."""
         with self._lock():
-            if not (self.folder / "verified").exists():
+            if not os.access(self.folder / "verified", os.F_OK):
                 for _ in self._decode_all("Checking"):
                     pass
 
@@ -67,36 +80,112 @@ class ImageStore:
         """Decode every file into the cache, unless that is done, and map it."""
         file = self.folder / "pixels.uint8"
         with self._lock():
-            if not file.exists() or file.stat().st_size != self.nbytes:
-                if self.nbytes > shutil.disk_usage(self.folder).free:
+            if not os.access(file, os.R_OK) or file.stat().st_size != self.nbytes:
+                if self.unwritable or self.nbytes > shutil.disk_usage(self.folder).free:
                     raise UserError(
-                        f"{self.folder} has no room for {self.nbytes / 1e9:.1f} GB of decoded images: "
-                        "set SAGNET_RP_HOME to a larger disk, or stream with --data.cache none"
+                        f"cannot keep {self.nbytes / 1e9:.2g} GB of decoded images in {cache_home()} "
+                        f"({self.unwritable or 'no room'}): set SAGNET_RP_HOME to another folder, "
+                        "or stream with --data.cache none"
                     )
                 with atomic(file) as partial, partial.open("wb") as output:
                     output.writelines(image.data for image in self._decode_all("Decoding"))
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch has no read-only tensors
                 self.pixels = torch.from_numpy(np.memmap(file, np.uint8, mode="r"))
 
-    def _lock(self) -> FileLock:
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder.parent / "lock")
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.unwritable = error.strerror or str(error)
 
-    def _measure(self, side: int) -> np.ndarray:
+    def _lock(self) -> AbstractContextManager[object]:
+        with self._writing():
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            return FileLock(self.folder.parent / "lock").acquire()
+        return nullcontext()
+
+    def _shapes(self) -> np.ndarray:
+        """Measured anew unless their file matches its checksum: with wrong shapes, the cache reads as other images."""
+        file, checksum = self.folder / "shapes.npy", self.folder / "shapes.sha256"
+        with suppress(OSError):
+            if file_sha256(file).encode() == checksum.read_bytes():
+                return np.load(file)
+        shapes = self._measure()
+        with self._writing():
+            with atomic(file) as partial:
+                np.save(partial, shapes)
+            write_text(checksum, file_sha256(file))
+        return shapes
+
+    def _measure(self) -> np.ndarray:
         sizes = read_each(lambda path: image_size(Path(path)), self.paths)
         shapes = np.array([(height, width) for width, height in sizes], dtype=np.int64)
         shorter = shapes.min(1, keepdims=True)
-        if (shapes == shapes[0]).all() and shorter[0] <= 2 * side:
+        if (shapes == shapes[0]).all() and shorter[0] <= 2 * self.side:
             return shapes
-        return shapes * np.minimum(shorter, side) // shorter
+        return shapes * np.minimum(shorter, self.side) // shorter
 
     def _decode(self, index: int) -> np.ndarray:
         height, width = self.shapes[index]
-        return np.array(read_image(Path(self.paths[index])).resize((width, height), Image.Resampling.BILINEAR))
+        image = read_image(Path(self.paths[index]), self.value_range, self.tolerate_truncated)
+        return np.array(image.resize((width, height), Image.Resampling.BILINEAR))
 
     def _decode_all(self, verb: str) -> Iterator[np.ndarray]:
         yield from track(read_each(self._decode, range(len(self.paths))), f"{verb} {self.domain}", len(self.paths))
-        (self.folder / "verified").touch()
+        with self._writing():
+            (self.folder / "verified").touch()
+
+
+class DeviceStore:
+    """Cached stores in one buffer on a device, from which a few operations gather images of any shapes."""
+
+    def __init__(self, stores: Sequence[ImageStore], device: torch.device) -> None:
+        sizes = [store.nbytes for store in stores]
+        buffer = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
+        for part, store in zip(buffer.split(sizes), stores, strict=True):
+            assert store.pixels is not None
+            part.copy_(store.pixels)
+        self.pixels = buffer.view(-1, 3)
+        self.shapes = np.concatenate([store.shapes for store in stores])
+        self.starts = np.cumsum([0, *self.shapes.prod(1)])
+        self.first_rows = np.cumsum([0, *(len(store.paths) for store in stores)])
+
+    def line_starts(self, sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """`(B, H)`: where each line of these images starts, for the greatest height among them."""
+        images = self.first_rows[sources] + rows
+        heights, widths = self.shapes[images].T
+        return self.starts[images, None] + np.arange(heights.max()) * widths[:, None]
+
+    def lines(self, starts: torch.Tensor, width: int) -> torch.Tensor:
+        """uint8 `(B, H, width, 3)`. A smaller image is padded with whatever follows it in the buffer."""
+        places = starts[..., None] + torch.arange(width, device=starts.device)
+        return self.pixels[places.clamp_(max=len(self.pixels) - 1)]
+
+
+def stored_side(settings: DataSettings) -> int:
+    return max(STORED_SIDE, settings.size * STORED_SIDE // 224)
+
+
+def open_stores(files: Dataset, split: Split, settings: DataSettings) -> list[ImageStore]:
+    """The sources' stores, ready to read. The targets' files are checked too, and then put aside."""
+
+    def store_of(domain: str) -> ImageStore:
+        tolerate = settings.broken == "tolerate"
+        return ImageStore(files.by_domain[domain], stored_side(settings), settings.value_range, tolerate)
+
+    used = [sample for domain in (*split.train, *split.target) for sample in files.by_domain[domain]]
+    with naming_all_broken(used, settings):
+        for domain in split.target:
+            store_of(domain).verify()
+        stores = [store_of(domain) for domain in split.train]
+        small = sum(store.nbytes for store in stores) <= settings.cache_limit_gb * 1e9
+        for store in stores:
+            if settings.cache == "disk" or (settings.cache == "auto" and small):
+                store.cache()
+            else:
+                store.verify()
+    return stores
 
 
 def _stamp(path: str) -> tuple[int, int, int]:

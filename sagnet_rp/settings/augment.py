@@ -1,6 +1,6 @@
 """Settings of training augmentation."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
@@ -9,7 +9,23 @@ from pydantic import (
     model_validator,
 )
 
-from sagnet_rp.settings.base import Settings, Share
+from sagnet_rp.settings.base import Settings, Share, UserPath
+from sagnet_rp.settings.rp import RPSettings
+
+
+class StylizerSettings(Settings):
+    """The style transfer behind `data.augment.stylized`."""
+
+    method: Literal["adain", "efdm"] = "adain"
+    """What counts as style. adain: the features' means and deviations. efdm: their whole distribution."""
+    rp: RPSettings | None = None
+    """Match between random projections, with a fresh matrix for each batch: a preset's name, or none."""
+    strength: Share = 1.0
+    """0 rebuilds the image, and 1 is the full style."""
+    encoder: UserPath | None = None
+    """vgg_normalised.pth. By default it is downloaded."""
+    decoder: UserPath | None = None
+    """A decoder's file or run. By default AdaIN's public one is downloaded."""
 
 
 class AugmentSettings(Settings):
@@ -18,7 +34,7 @@ class AugmentSettings(Settings):
     crop_scale: tuple[Share, Share] = (0.5, 1.0)
     """Range of the share of an image's area that the random crop keeps; 1 1 keeps the whole image."""
     crop_ratio: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
-    """Range of the crop's width over its height."""
+    """Range of the crop's width over its height; where evaluation squashes the whole image, after that squashing."""
     flip: Share = 0.5
     """Probability of a horizontal flip."""
     brightness: NonNegativeFloat = 0.4
@@ -37,6 +53,19 @@ class AugmentSettings(Settings):
     """Probability of the negative image."""
     posterize: Share = 0.0
     """Probability of keeping only 1 to 3 bits a channel."""
+    stylized: Share = 0.0
+    """Share of the images that are repainted in the style of another image of the batch."""
+    stylizer: StylizerSettings = StylizerSettings()
+    fourier: Share = 0.0
+    """Share of the images whose Fourier amplitudes are blended with those of another image of the batch."""
+    trivial: Share = 0.0
+    """Share of the images that get one of TrivialAugment's 14 operations, at a random strength."""
+    randconv: Share = 0.0
+    """Share of the images that are blended with a random convolution of themselves (RandConv)."""
+    start_size: Annotated[int, Field(ge=32)] | None = None
+    """Train on images of this side at first, growing in steps of 32 pixels to data.size."""
+    full_size_from: Share = 0.5
+    """With start_size, the share of the run after which images have their full size."""
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:

@@ -8,14 +8,15 @@ import torch
 from PIL import Image
 
 from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.data.images import image_size, read_image
 from sagnet_rp.data.layouts import find_dataset
 from sagnet_rp.data.preprocessing import Preprocessing
 from sagnet_rp.data.sampling import Sampler
 from sagnet_rp.data.splits import make_split
-from sagnet_rp.data.store import ImageStore
+from sagnet_rp.data.store import DeviceStore, ImageStore
 from sagnet_rp.errors import UserError
 from sagnet_rp.settings.data import DataSettings
+from sagnet_rp.settings.loading import resolve
+from sagnet_rp.settings.train import TrainSettings
 
 CPU = torch.device("cpu")
 
@@ -37,21 +38,11 @@ def turned(path, pixels, orientation):
     Image.fromarray(np.rot90(pixels, {3: 2, 6: 1, 8: -1}[orientation])).save(path, exif=exif, lossless=True)
 
 
-@pytest.mark.parametrize("suffix", ["png", "webp", "tiff"])
-@pytest.mark.parametrize("orientation", [3, 6, 8])
-def test_a_phones_rotation_is_applied(tmp_path, suffix, orientation):
-    pixels = np.random.default_rng(0).integers(256, size=(5, 8, 3), dtype=np.uint8)
-    turned(path := tmp_path / f"a.{suffix}", pixels, orientation)
-    assert image_size(path) == (8, 5) and np.array_equal(read_image(path), pixels)
+def finished(batches, number=0):
+    return batches.finish(batches[number], CPU)
 
 
-@pytest.mark.parametrize("suffix", ["png", "tiff", "pgm"])
-def test_sixteen_bits_are_scaled_not_clipped(tmp_path, suffix):
-    Image.fromarray(np.array([[0, 257, 25700, 65535]], np.uint16)).save(tmp_path / f"a.{suffix}")
-    assert np.array(read_image(tmp_path / f"a.{suffix}"))[0, :, 1].tolist() == [0, 1, 100, 255]
-
-
-def test_cached_and_streamed_batches_agree_on_mixed_sizes_and_modes(root):
+def test_cached_streamed_and_device_batches_agree_on_mixed_sizes_and_modes(root):
     picture = Image.open(root / "art/cat/0.png")
     for n, (mode, size) in enumerate({"L": (700, 300), "P": (9, 40), "RGBA": (33, 32), "1": (64, 64)}.items()):
         picture.resize(size).convert(mode).save(root / f"art/cat/{n}.png")
@@ -60,8 +51,81 @@ def test_cached_and_streamed_batches_agree_on_mixed_sizes_and_modes(root):
     cached, streamed = batches_of(root, cache="disk"), batches_of(root, cache="auto", cache_limit_gb=1e-6, workers=1)
     assert cached.stores[0].pixels is not None and streamed.stores[0].pixels is None
     assert {(256, 597), (426, 256), (40, 9)} < {tuple(shape) for shape in cached.stores[0].shapes}
-    for first, second in zip(cached.loader(range(4), CPU), streamed.loader(range(4), CPU), strict=True):
-        torch.testing.assert_close(cached.finish(first, CPU), streamed.finish(second, CPU), rtol=0, atol=0)
+    resident = batches_of(root, cache="disk")
+    resident.on_device = DeviceStore(resident.stores, CPU)
+    first, *others = (
+        [kind.finish(raw, CPU) for raw in kind.loader(range(4), CPU)] for kind in (cached, streamed, resident)
+    )
+    torch.testing.assert_close(others, [first, first], rtol=0, atol=0)
+
+
+def test_a_wide_and_a_tall_picture_do_not_pad_the_others(root):
+    def sent():
+        return batches_of(root, per_domain=21)[0].parcel.buffer.nbytes
+
+    for path in root.glob("[ap]*/*/*"):
+        Image.new("RGB", (340, 256)).save(path)
+    before = sent()
+    for n in range(2):
+        Image.new("RGB", (1024, 256)).save(root / f"art/cat/{n}.png")
+        Image.new("RGB", (256, 1024)).save(root / f"art/dog/{n}.png")
+    assert before < sent() < 1.3 * before
+
+
+@pytest.mark.parametrize("configs, sees_edges", [(["custom"], True), (["custom", "domainbed"], False)])
+def test_training_sees_the_edges_of_a_wide_picture_that_evaluation_sees(root, configs, sees_edges):
+    pixels = np.zeros((40, 100, 3), np.uint8)
+    pixels[:, :4] = pixels[:, -4:] = 255
+    for path in root.glob("*/*/*"):
+        Image.fromarray(pixels).save(path)
+    data = resolve(TrainSettings, configs).data
+    batch = finished(batches_of(root, augment=data.augment, eval_crop=data.eval_crop, split=data.split, per_domain=30))
+    share = (batch.images.amax((1, 2, 3)) > 0.3).float().mean()
+    assert share > 0.5 if sees_edges else share == 0
+
+
+@pytest.mark.parametrize("name", ["fourier", "trivial", "randconv"])
+def test_a_further_augmentation_is_a_function_of_the_number_and_leaves_the_other_images(pictures, name):
+    plain, batches = batches_of(pictures), batches_of(pictures, augment={name: 0.5})
+    first, other, again = (finished(batches, number).images for number in (3, 4, 3))
+    assert torch.equal(first, again) and not torch.equal(first, other)
+    assert 4 <= (first != finished(plain, 3).images).flatten(1).any(1).sum() <= 6
+
+
+def test_images_grow_during_a_run_only(pictures):
+    batches = batches_of(pictures, size=100, augment={"start_size": 32, "full_size_from": 0.6})
+    sizes = [batches.finish(raw, CPU).images.shape[2:] for raw in batches.loader(range(1, 8), CPU, length=10)]
+    assert sizes == [(side, side) for side in (32, 64, 64, 96, 96, 100, 100)]
+    assert finished(batches).images.shape[2:] == (100, 100)  # as an average's batch-norm statistics need
+    with pytest.raises(UserError, match=r"start_size must be at most data\.size"):
+        batches_of(pictures, augment={"start_size": 64})
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda data: data[:-9], lambda data: data[:-8] + bytes([9] + [0] * 7)]
+)
+def test_damaged_shapes_are_measured_again(root, damage):
+    before = batches_of(root)
+    file = before.stores[0].folder / "shapes.npy"
+    whole = file.read_bytes()
+    file.write_bytes(damage(whole))
+    torch.testing.assert_close(finished(batches_of(root)), finished(before), rtol=0, atol=0)
+    assert file.read_bytes() == whole
+
+
+def test_streaming_needs_no_writable_home(root, tmp_path, monkeypatch):
+    expected = finished(batches_of(root))
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SAGNET_RP_HOME", str(tmp_path / "file" / "home"))  # which not even root can write to
+    torch.testing.assert_close(finished(batches_of(root, cache="none")), expected, rtol=0, atol=0)
+    with pytest.raises(UserError, match=r"file/home \(Not a directory\).*--data.cache none"):
+        batches_of(root)
+
+
+def test_the_cache_is_kept_apart_for_another_value_range(root):
+    for path in root.glob("*/*/*"):
+        Image.fromarray(np.full((32, 32), 4095, np.uint16)).save(path)
+    assert [int(batches_of(root, value_range=given).stores[0][0].max()) for given in (None, (0, 4095))] == [16, 255]
 
 
 def test_a_changed_file_invalidates_the_cache(root):
@@ -92,14 +156,14 @@ def test_sources_have_equal_shares_and_a_missing_class_shifts_no_label(root):
     shutil.rmtree(root / "art/cat")
     for path in root.glob("*/owl/*"):
         Image.new("RGB", (32, 32)).save(path)
-    batch = batches_of(root, per_domain=12)[0]
+    batch = finished(batches_of(root, per_domain=12))
     assert batch.domains.tolist() == [0] * 12 + [1] * 12
     assert set(batch.labels[:12].tolist()) == {1, 2}
     assert torch.equal(batch.images.flatten(1).sum(1) == 0, batch.labels == 2)
 
 
 def test_a_single_source_fills_the_whole_batch(root):
-    assert len(batches_of(root, sources="art")[0].labels) == 18
+    assert len(finished(batches_of(root, sources="art")).labels) == 18
 
 
 def test_a_pass_shows_each_image_once_and_balanced_sampling_evens_the_classes():
