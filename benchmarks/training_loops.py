@@ -10,10 +10,11 @@ from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.settings.loading import Tree, resolve
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.callbacks.watch import FiniteGuard
 from sagnet_rp.training.feed import TrainingData
 from sagnet_rp.training.module import TrainingModule
-from sagnet_rp.training.plan import RunPlan, make_trainer
-from sagnet_rp.training.trainer import FiniteGuard, quiet_lightning
+from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.trainer import make_trainer, quiet_lightning
 
 
 class _Pause(Callback):

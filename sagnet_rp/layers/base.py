@@ -1,6 +1,7 @@
 """What a user's own layer is made of."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -26,6 +27,9 @@ class Layer(nn.Module):
 
     The constructor gets the config's `args`, and `channels` too if it has a parameter of that name.
     """
+
+    version: ClassVar[int] = 1
+    """A shipped class raises this when its results change. A user's class is known by a hash of its source."""
 
     def forward(self, features: Tensor, context: Context) -> Tensor:
         """Features of the same shape."""

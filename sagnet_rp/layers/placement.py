@@ -9,14 +9,15 @@ from torch import Tensor, nn
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.layers.base import Context, Layer
+from sagnet_rp.layers.plugin import blamed
 from sagnet_rp.models.split import find_cut, map_to_tokens, tokens_to_map
 
 
 class LayerSpec(NamedTuple):
     name: str
     place: int | str
-    build: Callable[[int], Layer]
-    """From the number of channels at that place."""
+    build: Callable[..., Layer]
+    """Takes the number of `channels` at that place."""
 
 
 class PlacedLayers(nn.Module):
@@ -29,11 +30,11 @@ class PlacedLayers(nn.Module):
         for name, place, build in specs:
             if isinstance(place, str):
                 classifier = backbone.get_classifier()
-                self.members.append(layer := build(classifier.weight.shape[1]))
+                self.members.append(layer := build(channels=classifier.weight.shape[1]))
                 classifier.register_forward_pre_hook(self._hook(name, layer, tokens=False))
             else:
                 cut = find_cut(backbone, place, f"layers.{name}.strides")
-                self.members.append(layer := build(cut.channels))
+                self.members.append(layer := build(channels=cut.channels))
                 backbone.get_submodule(cut.module).register_forward_hook(self._hook(name, layer, cut.tokens))
 
     @contextmanager
@@ -50,7 +51,8 @@ class PlacedLayers(nn.Module):
             if self.context is None:
                 return None
             features = inputs[0] if output is None else tokens_to_map(output) if tokens else output
-            result = layer(features, self.context)
+            with blamed(type(layer), f"layers.{name}"):
+                result = layer(features, self.context)
             if not isinstance(result, Tensor) or result.shape != features.shape:
                 raise UserError(f"layers.{name}: forward must return features of shape {tuple(features.shape)}")
             return (map_to_tokens(result) if tokens else result).to(features.dtype)

@@ -1,25 +1,28 @@
 """Settings that name a class: a layer or an algorithm."""
 
 import json
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from sagnet_rp.settings.base import Settings, Several
+from sagnet_rp.settings.classes import reference_to
 from sagnet_rp.settings.loading import Unquoted
 
 Place = PositiveInt | Literal["pooled"]
 
 
-class LayerSettings(Settings):
-    """A subclass of `sagnet_rp.Layer`, and where it goes."""
-
+class ClassSettings(Settings):
     class_name: str = Field(alias="class")
     """module.Class, or file.py:Class."""
-    strides: Annotated[Several[Place], Field(min_length=1)]
-    """A CNN's strides or a ViT's blocks; pooled is the classifier's input. Each place gets its own instance."""
     args: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of the class."""
+
+    @field_validator("class_name", mode="before")
+    @classmethod
+    def _name_a_class(cls, given: Any) -> Any:
+        return reference_to(given) if isinstance(given, type) else given
 
     @field_validator("args")
     @classmethod
@@ -27,11 +30,37 @@ class LayerSettings(Settings):
         return typed(args)
 
 
+class LayerSettings(ClassSettings):
+    """A subclass of `sagnet_rp.Layer`, and where it goes."""
+
+    strides: Annotated[Several[Place], Field(min_length=1)]
+    """A CNN's strides or a ViT's blocks; pooled is the classifier's input. Each place gets its own instance."""
+
+
+class AlgorithmSettings(ClassSettings):
+    """The loss: a shipped algorithm, or a subclass of `sagnet_rp.Algorithm`."""
+
+    class_name: str = Field("erm", alias="class")
+    """A shipped name such as vrex or coral, module.Class, or file.py:Class."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_bare_class(cls, given: Any) -> Any:
+        return {"class": given} if isinstance(given, str | type) else given
+
+    @field_validator("class_name")
+    @classmethod
+    def _shorten(cls, name: str) -> str:
+        """Every spelling of a shipped algorithm is one setting, so that their runs pool."""
+        shipped = re.fullmatch(r"(?:sagnet_rp\.algorithms\.(?:\w+\.)?)?(\w+)", name)
+        return shipped[1].lower() if shipped else name
+
+
 def typed(value: Any) -> Any:
     """Unquoted text that spells a number or a truth value becomes one."""
     if isinstance(value, dict):
         return {str(key): typed(member) for key, member in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [typed(member) for member in value]
     if not isinstance(value, Unquoted):
         return value

@@ -1,18 +1,19 @@
 """Settings of a training run."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from sagnet_rp.settings.base import Settings, Several, Share, UserPath
+from sagnet_rp.settings.base import Settings, Share, UserPath
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import Tree, flatten
 from sagnet_rp.settings.model import ModelSettings
-from sagnet_rp.settings.plugins import LayerSettings
+from sagnet_rp.settings.optimizer import Fraction, OptimizerSettings
+from sagnet_rp.settings.plugins import AlgorithmSettings, LayerSettings
 from sagnet_rp.settings.shape_bias import ShapeBiasLogSettings
+from sagnet_rp.settings.sweep import SweepMarks
 
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_domain"]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 EXECUTION = (
     "out",
@@ -34,23 +35,6 @@ SWEPT = ("seed", "data.target", "data.sources", "sweep.grid", "sweep.tuning_for"
 """Settings that a sweep gives each run itself."""
 
 
-class OptimizerSettings(Settings):
-    name: Literal["sgd", "adamw"] = "sgd"
-    """The optimizer."""
-    lr: PositiveFloat = 0.004
-    """Peak learning rate."""
-    classifier_lr_factor: PositiveFloat = 1.0
-    """The classifiers, which start from nothing, learn this many times faster."""
-    momentum: Fraction = 0.9
-    """SGD's momentum, or AdamW's first beta."""
-    weight_decay: NonNegativeFloat = 1e-4
-    """Weight decay."""
-    warmup_steps: NonNegativeInt = 0
-    """Steps over which the learning rate rises."""
-    schedule: Literal["cosine", "constant"] = "cosine"
-    """How the learning rate falls."""
-
-
 class TrainerSettings(Settings):
     max_steps: PositiveInt = 2000
     """Optimizer steps."""
@@ -63,13 +47,13 @@ class TrainerSettings(Settings):
     log_every: PositiveInt = 10
     """Steps between TensorBoard entries."""
     device: str = "auto"
-    """auto, cpu, cuda or cuda:N."""
+    """auto, cpu, cuda, cuda:N, or the untested mps."""
     devices: PositiveInt = 1
     """GPUs, or CPU processes, on each machine. Each takes a whole batch."""
     nodes: PositiveInt = 1
     """Machines."""
-    precision: Literal["auto", "bf16", "float32"] = "auto"
-    """auto is bf16 where the hardware has it natively."""
+    precision: Literal["auto", "bf16", "fp16", "float32"] = "auto"
+    """auto is bf16 where the hardware has it natively, fp16 on an older GPU, and otherwise float32."""
     compile: bool = False
     """Use torch.compile."""
 
@@ -92,15 +76,6 @@ class SelectionSettings(Settings):
     """The validation score: a mean over the sources, or the worst source's accuracy."""
 
 
-class SweepMarks(Settings):
-    """What `sweep` tells `report` about a run."""
-
-    grid: Several[str] = Field(default_factory=list)
-    """The settings among whose values the report chooses."""
-    tuning_for: Several[str] = Field(default_factory=list)
-    """This run holds out a source, to choose settings for these targets."""
-
-
 class TrainSettings(Settings):
     method: str = "sagnet"
     """The run's name in tables; by default its config's name."""
@@ -112,6 +87,7 @@ class TrainSettings(Settings):
     model: ModelSettings = ModelSettings()
     layers: dict[str, LayerSettings] = Field(default_factory=dict)
     """Extra layers by name, each set as --layers.NAME.class, .strides and .args.KEY."""
+    algorithm: AlgorithmSettings = AlgorithmSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     trainer: TrainerSettings = TrainerSettings()
     average: AverageSettings = AverageSettings()

@@ -1,34 +1,52 @@
-"""The Lightning module of ERM, SagNet and everything between."""
+"""The Lightning module of every method: a network, an algorithm and an optimizer, each free of the others."""
 
-import math
+import inspect
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from sagnet_rp.algorithms.base import Algorithm, Batch
+from sagnet_rp.algorithms.erm import ERM
+from sagnet_rp.errors import UserError
 from sagnet_rp.layers.placement import PlacedLayers
+from sagnet_rp.layers.plugin import blamed
 from sagnet_rp.sagnet.adversary import Adversary
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.optimizers import make_optimizer, rate_factor
+from sagnet_rp.training.passes import Passes
+from sagnet_rp.training.sharpness import Ascent
+from sagnet_rp.training.taps import Taps
 
 NOISE = 3  # the stream of random numbers after the data's two
 
 
 class TrainingModule(LightningModule):
-    """The content loss trains extractor and content head, the style loss the style head, the adversary the extractor.
+    """The algorithm's losses train the network. SagNet's style branch, if there is one, adds its own two.
 
     A batch is `(images, labels, domains, number)`. All noise is a function of the seed and that number.
     """
 
-    def __init__(self, network: SagNet, settings: TrainSettings, layers: PlacedLayers | None = None) -> None:
+    def __init__(
+        self,
+        network: SagNet,
+        settings: TrainSettings,
+        layers: PlacedLayers | None = None,
+        algorithm: Algorithm | None = None,
+        sources: int = 1,
+    ) -> None:
         super().__init__()
-        self.network, self.settings = network, settings
+        self.network, self.settings, self.sources = network, settings, sources
         self.layers = layers or PlacedLayers(network.backbone, [])
         self.adversary = Adversary(network.extractor, settings.model.adversary) if network.style_head else None
+        self.algorithm = algorithm or ERM()
+        self.taps = None if type(self.algorithm) is ERM else Taps(network.backbone, settings.trainer.compile)
+        self.ascent: Ascent | None = None
         self.to(memory_format=torch.channels_last)
         self.train()
         if settings.trainer.compile:
@@ -46,69 +64,83 @@ class TrainingModule(LightningModule):
 
     def training_step(self, batch: Any, *args: Any) -> dict[str, Any]:
         images, labels, domains, number = batch
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]))
-        with self.layers.active(labels, domains) as context:
-            features = self.network.extractor(images)
-            logits = self.network.content_logits(features, number)
-        losses = {"content": cross_entropy(logits, labels, label_smoothing=self.settings.model.label_smoothing)}
-        losses |= context.losses
+        length, smoothing = self.settings.trainer.max_steps, self.settings.model.label_smoothing
+        given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing)
+        if radius := self.settings.optimizer.sam:
+            stateful = [self.layers, self.algorithm]
+            self.ascent = Ascent(self, stateful, lambda: sum(self._losses(given, number)[0].values()), radius)
+        losses, passes = self._losses(given, number)
         total = sum(losses.values())
         if self.adversary:
-            losses["style"], losses["adversarial"], carried = self._style_branch(features, labels, number)
-            total = total + losses["style"] + carried
+            maps, _, shown = passes.of_labelled_images()
+            style, adversarial, carried = self.adversary.branch(self.network, maps, shown, number, self._loss_scale())
+            total = total + style + carried
+            for name, loss in (("style", style), ("adversarial", adversarial)):
+                losses[f"sagnet/{name}" if name in losses else name] = loss
+        if self._trainer and self.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
+            total = total + 0 * sum(p.sum() for part in (self.layers, self.algorithm) for p in part.parameters())
         return {
             "loss": total,
             "losses": {name: loss.detach() for name, loss in losses.items()},
-            "correct": logits.argmax(1) == labels,
+            "correct": None if passes.logits is None else passes.logits.argmax(1) == labels,
         }
 
-    def _style_branch(self, features: Tensor, labels: Tensor, number: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The graph is cut at the style head's input, so the style loss stops there; the adversary's steps over."""
-        assert self.adversary and self.network.style_head
-        styled = self.network.style_input(features, number)
-        cut = styled.detach().requires_grad_()
-        logits = self.network.style_head(cut)
-        adversarial = self.adversary.loss(logits)
-        with torch.autocast(self.device.type, enabled=False):
-            at_cut = torch.autograd.grad(adversarial, cut, retain_graph=True)
-            gradients = torch.autograd.grad(styled, self.adversary.trained, at_cut, retain_graph=True)
-        return cross_entropy(logits, labels), adversarial.detach(), self.adversary.carry(gradients)
+    def _losses(self, batch: Batch, number: int) -> tuple[dict[str, Any], Passes]:
+        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]))
+        passes = Passes(self.network, self.layers, self.taps, batch, number)
+        with passes.autocast(False), blamed(type(self.algorithm), "algorithm"):
+            losses = self.algorithm(batch, passes)
+        return _checked(losses, self.algorithm) | passes.layer_losses, passes
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         loss.backward(inputs=[parameter for parameter in self.parameters() if parameter.requires_grad])
+        if self.ascent:
+            self.ascent.undo()
+            self.ascent = None
+        for module in self.algorithm.modules():
+            for name, buffer in module.named_buffers(recurse=False):
+                setattr(module, name, self._shared(buffer.detach()))
+
+    def _shared(self, buffer: Tensor) -> Tensor:
+        """The mean over the devices, or the largest of whole numbers."""
+        if not self._trainer or self.trainer.world_size == 1:
+            return buffer
+        return self.trainer.strategy.reduce(buffer.clone(), reduce_op="mean" if buffer.is_floating_point() else "max")
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        chosen = self.settings.optimizer
         if self.adversary:
-            self.adversary.deliver()
+            self.adversary.deliver(self._loss_scale())
+        if chosen.clip is not None:
+            if scaler := self._scaler():
+                scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], chosen.clip)
+        if chosen.name != "sgd" and self.algorithm.restarts_optimizer(
+            self.global_step, self.settings.trainer.max_steps
+        ):
+            optimizer.state.clear()
+
+    def _scaler(self) -> Any:
+        return self._trainer and getattr(self.trainer.precision_plugin, "scaler", None)
+
+    def _loss_scale(self) -> Tensor | float:
+        """What fp16 multiplies the loss by, so that small gradients survive."""
+        scaler = self._scaler()
+        return scaler.scale(torch.ones((), device=self.device)) if scaler else 1.0
 
     def configure_optimizers(self) -> Any:
-        chosen = self.settings.optimizer
-        parameters: list[nn.Parameter] = [*self.network.parameters(), *self.layers.parameters()]
-        faster: list[dict[str, Any]] = []
-        if chosen.classifier_lr_factor != 1:  # an empty group would keep stored optimizer states from loading
-            new = self.network._classifier_parameters()
-            faster = [{"params": [p for p in parameters if p in new], "lr": chosen.classifier_lr_factor * chosen.lr}]
-            parameters = [p for p in parameters if p not in new]
-        optimizer: torch.optim.Optimizer
-        if chosen.name == "adamw":
-            groups, betas = [{"params": parameters}, *faster], (chosen.momentum, 0.999)
-            optimizer = torch.optim.AdamW(groups, chosen.lr, betas, weight_decay=chosen.weight_decay, fused=True)
-        else:
-            # The authors give the adversary an SGD of its own, so what it trains decays twice.
-            twice = set(self.adversary.trained if self.adversary else ())
-            groups = [
-                {"params": [p for p in parameters if p not in twice]},
-                {"params": [p for p in parameters if p in twice], "weight_decay": 2 * chosen.weight_decay},
-                *faster,
-            ]
-            optimizer = torch.optim.SGD(
-                groups, chosen.lr, chosen.momentum, weight_decay=chosen.weight_decay, fused=True
-            )
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._rate_factor(step))
+        optimizer = make_optimizer(self.settings, self.network, self.layers, self.algorithm, self.adversary)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(self.settings, step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def _rate_factor(self, step: int) -> float:
-        chosen = self.settings.optimizer
-        rise = min(1.0, (step + 1) / max(chosen.warmup_steps, 1))
-        fall = (1 + math.cos(math.pi * step / self.settings.trainer.max_steps)) / 2
-        return rise * fall if chosen.schedule == "cosine" else rise
+
+def _checked(losses: object, algorithm: Algorithm) -> dict[str, Tensor]:
+    named = {"content": losses} if isinstance(losses, Tensor) else losses
+    if isinstance(named, Mapping) and all(isinstance(loss, Tensor) and loss.numel() == 1 for loss in named.values()):
+        if any(loss.requires_grad for loss in named.values()):
+            return {str(name): loss.reshape(()) for name, loss in named.items()}
+        problem = "returned no loss that depends on the network"
+    else:
+        problem = "must return scalar tensors by name, such as {'risk': loss}"
+    code = inspect.unwrap(type(algorithm).forward).__code__
+    raise UserError(f"algorithm: {code.co_filename}, line {code.co_firstlineno}: forward {problem}")

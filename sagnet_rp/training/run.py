@@ -9,7 +9,6 @@ from importlib.metadata import version
 
 import torch
 from pytorch_lightning import Callback
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from sagnet_rp import __version__
 from sagnet_rp.data.batches import TrainingBatches
@@ -23,11 +22,12 @@ from sagnet_rp.training.callbacks.averaging import WeightAverage
 from sagnet_rp.training.callbacks.board import TrainingBoard
 from sagnet_rp.training.callbacks.selection import Selection
 from sagnet_rp.training.callbacks.steps import ResumePoint
+from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
 from sagnet_rp.training.feed import TrainingData
-from sagnet_rp.training.plan import RunPlan, make_trainer
+from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.run_folder import RunResult, read_result
 from sagnet_rp.training.scoring import Confusions, score_domains
-from sagnet_rp.training.trainer import FiniteGuard, StepProgress, quiet_lightning
+from sagnet_rp.training.trainer import fit, make_trainer
 
 LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "timm", "numpy", "pillow")
 
@@ -42,7 +42,7 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
     if plan.folder.result.exists():
         notice(f"{plan.folder.path} is finished; this is its stored result.")
     else:
-        with torch.random.fork_rng(devices=[]), quiet_lightning():
+        with torch.random.fork_rng(devices=[]):
             _fit_and_score(plan, watchers)
     return read_result(plan.folder.result)
 
@@ -50,7 +50,7 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
 def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
     settings, folder, split = plan.settings, plan.folder, plan.split
     resume = ResumePoint(folder.last, settings.trainer.save_every, time.monotonic())
-    precision = pick_precision(settings.trainer.precision, plan.device)
+    precision = pick_precision(settings.trainer.precision, plan.device, scaled=True)
     module, model = plan.build()
     batches = TrainingBatches(plan.dataset, split, settings.data, model.preprocessing, settings.seed)
     average = WeightAverage(model.backbone, settings, batches) if settings.average.kind != "none" else None
@@ -73,10 +73,7 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
         if trainer.is_global_zero:
             verb = "Resuming" if checkpoint else "Training into"
             notice(f"{verb} {folder.path} on {describe(plan.device)}, {precision}, with the {split.kind} split.")
-        try:
-            trainer.fit(module, datamodule=TrainingData(batches), ckpt_path=checkpoint, weights_only=True)
-        except SIGTERMException:  # Lightning would exit with status 0
-            raise SystemExit(143) from None
+        fit(trainer, module, TrainingData(batches), checkpoint)
         if not trainer.is_global_zero:
             raise SystemExit(0)
 

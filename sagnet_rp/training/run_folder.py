@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.atomic import write_text
@@ -16,6 +15,14 @@ from sagnet_rp.formats import FORMAT, read_json
 from sagnet_rp.models.locations import RECORD, SELECTED, model_file
 from sagnet_rp.settings.loading import Tree, validate
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.guard import differences, holding, refuse_changes
+
+FORMAT_1_LAYERS = "7533d07225b2e73244a9b8b4d66afb27ac795cf20b7beea8b18d4429bee62026"
+
+
+def _with_versions(inputs: dict[str, str]) -> dict[str, str]:
+    """The first release knew its shipped layers by the hash of their file."""
+    return {name: "version 1" if value == FORMAT_1_LAYERS else value for name, value in inputs.items()}
 
 
 class RunResult(BaseModel):
@@ -41,8 +48,8 @@ class RunResult(BaseModel):
     """The share of steps on which the adversarial gradient was clipped."""
     weights: str
     split: str
-    inputs: dict[str, str]
-    """Hashes of the data, of a local weights file and of each layer's source."""
+    inputs: Annotated[dict[str, str], AfterValidator(_with_versions)]
+    """Hashes of the data, of a local weights file and of each user's class; a shipped class's version."""
     settings: dict[str, Any]
     """Those that decide the result, under dotted names."""
     versions: dict[str, str]
@@ -50,6 +57,10 @@ class RunResult(BaseModel):
     precision: str
     seconds: float
     finished: str
+    adaptation: dict[str, Any] | None = None
+    """How the run saw pictures of its target, if it did. Such a run is no held-out result."""
+    warnings: list[str] = []
+    """Reasons to doubt the run, such as a score near chance."""
 
 
 def read_result(path: Path) -> RunResult:
@@ -62,11 +73,6 @@ def read_result(path: Path) -> RunResult:
 
 def write_config(path: Path, tree: Tree) -> None:
     write_text(path, yaml.safe_dump({"format": FORMAT} | tree, sort_keys=False, allow_unicode=True))
-
-
-def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-    names = [name for name in {**stored, **given} if stored.get(name) != given.get(name)]
-    return [f"{name} was {stored.get(name)!r} and is {given.get(name)!r}" for name in names]
 
 
 class RunFolder:
@@ -82,7 +88,7 @@ class RunFolder:
         return validate(TrainSettings, read_json(self.record)["settings"], self.record)
 
     def inputs(self) -> dict[str, str]:
-        return read_json(self.record)["inputs"]
+        return _with_versions(read_json(self.record)["inputs"])
 
     def require_model(self) -> Path:
         return model_file(self.path)
@@ -95,19 +101,12 @@ class RunFolder:
             return
         changes = differences(self.settings().protocol(), settings.protocol())
         changes = changes or [f"{name} changed" for name, value in self.inputs().items() if inputs.get(name) != value]
-        if changes:
-            state = "a finished" if self.result.exists() else "an unfinished"
-            raise UserError(f"{self.path} holds {state} run that differs: {'; '.join(changes)}. Choose another --out")
+        refuse_changes(self.path, changes, self.result.exists())
 
     @contextmanager
     def writing(self, settings: TrainSettings, inputs: Mapping[str, str]) -> Iterator[None]:
         """Hold the folder against other processes, and record the run."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"{self.path} is in use by another training process") from None
-        with lock:
+        with holding(self.path):
             self.check(settings, inputs)
             for leftover in self.last.parent.glob(".partial-*"):
                 leftover.unlink()

@@ -29,9 +29,10 @@ class TrainingBoard(StepCallback):
             sheet = make_grid((rows.flatten(0, 1) * std + mean).clamp(0, 1), nrow=rows.shape[1])
             logger.experiment.add_image("augmented_batch", sheet, self.step)
         if self.is_due(trainer, self.every):
-            accuracies = outputs["correct"].view(len(self.sources), -1).float().mean(1).tolist()
             logged = {f"loss/{name}": float(loss) for name, loss in outputs["losses"].items()}
-            logged |= {f"train_accuracy/{name}": value for name, value in zip(self.sources, accuracies, strict=True)}
+            if outputs["correct"] is not None:
+                shares = outputs["correct"].view(len(self.sources), -1).float().mean(1).tolist()
+                logged |= {f"train_accuracy/{name}": share for name, share in zip(self.sources, shares, strict=True)}
             logged["learning_rate"] = trainer.optimizers[0].param_groups[0]["lr"]
             if module.adversary:
                 logged["adversary/clipped_share"] = module.adversary.clipped_share

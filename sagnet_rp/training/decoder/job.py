@@ -30,9 +30,10 @@ from sagnet_rp.stylization.weights import (
     load_decoder,
     load_encoder,
 )
+from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
 from sagnet_rp.training.decoder.module import DecoderTraining
 from sagnet_rp.training.decoder.run import DecoderRun
-from sagnet_rp.training.trainer import AtomicCheckpointIO, FiniteGuard, StepProgress, quiet_lightning
+from sagnet_rp.training.trainer import AtomicCheckpointIO, quiet_lightning
 
 SAMPLES = 4
 
