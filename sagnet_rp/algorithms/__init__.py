@@ -1,4 +1,4 @@
-"""The shipped algorithms. A config names each in lower case; a user's own enters the same way: see docs/algorithms.md."""
+"""The shipped algorithms. A config names each in lower case; docs/algorithms.md adds a user's own."""
 
 from sagnet_rp.algorithms.erm import ERM
 

@@ -38,9 +38,9 @@ class Batch:
         labels = self.labels if labels is None else labels
         return cross_entropy(logits, labels, reduction=reduction, label_smoothing=self.label_smoothing)
 
-    def risks(self, logits: Tensor) -> Tensor:
+    def risks(self, logits: Tensor, labels: Tensor | None = None) -> Tensor:
         """Each source's mean cross-entropy, `(sources,)`."""
-        return self.by_source(self.cross_entropy(logits, reduction="none")).mean(1)
+        return self.by_source(self.cross_entropy(logits, labels, reduction="none")).mean(1)
 
 
 class Output(NamedTuple):

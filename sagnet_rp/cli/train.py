@@ -5,28 +5,33 @@ from collections.abc import Sequence
 from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
+from sagnet_rp.files.progress import notice
+from sagnet_rp.settings.sweep import SweepMarks
 from sagnet_rp.settings.train import TrainSettings
 
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("train", __doc__)
-    add_settings(parser, TrainSettings, without=("sweep.grid", "sweep.tuning_for"))
+    add_settings(parser, TrainSettings, without=[f"sweep.{name}" for name in SweepMarks.model_fields])
     args = parser.parse_args(argv)
     settings = read_settings(args, TrainSettings)
     keep_freed_memory()
 
-    from sagnet_rp.analysis.callback import watchers
-    from sagnet_rp.training.plan import RunPlan
-    from sagnet_rp.training.run import run_plan
+    from sagnet_rp.experiments.one_run import run_training
 
-    plan = RunPlan.make(settings)
-    result = run_plan(plan, watchers)
+    run = run_training(settings)
     if args.json:
-        return print_json(result.model_dump())
-    rows = [[name, "validation", percent(value)] for name, value in result.source_accuracy.items()]
-    rows.append(["mean of sources", "validation", percent(result.val_accuracy)])
-    rows += [[name, "held out", percent(value)] for name, value in result.target_accuracy.items()]
-    data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
-    rule = "the last" if result.selection == "last_step" else f"chosen by source validation ({result.selection_metric})"
-    notes = [f"Step {result.selected_step}, {rule}. Run folder: {plan.folder.path}"]
-    print_table(["Domain", "Images", "Accuracy %"], rows, f"{result.method}{data}, seed {result.seed}", notes)
+        print_json(run.model_dump())
+    else:
+        metric = run.selection_metric.replace("_", " ")
+        rows = [[name, "validation", percent(value)] for name, value in run.source_accuracy.items()]
+        rows.append(["mean of sources", "validation", percent(run.val_accuracy)])
+        seen = "target, adapted to" if run.adaptation else "held out"
+        rows += [[name, seen, percent(value)] for name, value in run.target_accuracy.items()]
+        data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
+        rule = "the last" if run.selection == "last_step" else "chosen by source validation"
+        fit = f"A probe with penalty {run.probe['penalty']:g}" if run.probe else f"Step {run.selected_step}, {rule}"
+        notes = [f"{fit}: {metric} {percent(run.val_scores[run.selection_metric])}%. Run folder: {run.folder}"]
+        print_table(["Domain", "Images", "Accuracy %"], rows, f"{run.method}{data}, seed {run.seed}", notes)
+    for warning in run.warnings:
+        notice(f"warning: {warning}.")

@@ -1,12 +1,73 @@
 """One run, from Python."""
 
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic import Field
+
 from sagnet_rp.analysis.callback import watchers
+from sagnet_rp.errors import UserError
+from sagnet_rp.files.progress import notice
+from sagnet_rp.settings.loading import Config, load_settings
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.run import run_plan
-from sagnet_rp.training.run_folder import RunResult
+from sagnet_rp.training.run_folder import RunResult, read_result, write_config
 
 
-def run_training(settings: TrainSettings) -> RunResult:
-    """Train, resume, or give a finished run's stored result."""
-    return run_plan(RunPlan.make(settings), watchers)
+class Run(RunResult):
+    """A finished run: the keys of its `result.json`, and its folder. It can stand wherever the folder's path can."""
+
+    folder: Path = Field(exclude=True)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr_args__(self) -> Any:
+        shown = ("method", "seed", "val_accuracy", "target_accuracy", "folder", *(["warnings"] * bool(self.warnings)))
+        return [(name, getattr(self, name)) for name in shown]
+
+
+def train(*configs: Config, **settings: Any) -> Run:
+    """Train one model, resume it, or give its stored result, as `sagnet-rp train` does.
+
+    `configs` are shipped names, YAML files or dicts, each laid over those before. `settings` come last, as nested
+    dicts or under dotted names. `algorithm`, and a layer's `class`, may be a class itself:
+
+        train("pacs/erm", "cpu", data={"root": "pacs", "target": "sketch"}, algorithm=MyLoss, out="runs/mine")
+    """
+    chosen = load_settings(TrainSettings, *configs, **settings)
+    run = run_training(chosen) if chosen.trainer.devices * chosen.trainer.nodes == 1 else _run_as_command(chosen)
+    for warning in run.warnings:
+        notice(f"warning: {warning}.")
+    return run
+
+
+def run_training(settings: TrainSettings) -> Run:
+    """In this process. With several devices Lightning starts the program again for each, and those copies exit."""
+    plan = RunPlan.make(settings)
+    return Run(**dict(run_plan(plan, watchers)), folder=plan.folder.path)
+
+
+def _run_as_command(settings: TrainSettings) -> Run:
+    """So that Lightning starts our command again for each device, and not the caller's script."""
+    if settings.trainer.nodes > 1:
+        raise UserError("trainer.nodes: start `sagnet-rp train` on each machine, with torchrun or srun")
+    if settings.needs_this_process():
+        raise UserError("trainer.devices: other processes need your class in a file; give it as file.py:Class")
+    plan = RunPlan.make(settings)
+    plan.folder.check(settings, plan.inputs)
+    with TemporaryDirectory() as folder:
+        write_config(config := Path(folder, "run.yaml"), settings.tree())
+        command = [sys.executable, "-m", "sagnet_rp", "train", "--config", str(config)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            try:
+                status = process.wait()
+            finally:
+                process.terminate()
+    if status:
+        raise UserError(f"training {plan.folder.path} stopped with status {status}; the cause is on standard error")
+    return Run(**dict(read_result(plan.folder.result)), folder=plan.folder.path)

@@ -108,9 +108,8 @@ def _import(reference: str, setting: str) -> object:
     except Exception as error:  # importing runs the user's code
         place = f"{error.filename}, line {error.lineno}" if isinstance(error, SyntaxError) else None
         if place := place or _last_place(error, {module_name}):
-            raise UserError(
-                f"{setting}.class: cannot load {reference!r}: {place}: {type(error).__name__}: {getattr(error, 'msg', error)}"
-            ) from error
+            cause = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
+            raise UserError(f"{setting}.class: cannot load {reference!r}: {place}: {cause}") from error
         raise UserError(
             f"{setting}.class: cannot load {reference!r} ({error}). "
             "Write module.Class, or file.py:Class from the current folder"

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from sagnet_rp.settings.base import Settings, Share, UserPath
+from sagnet_rp.settings.classes import DEFINED_HERE
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import Tree, flatten
 from sagnet_rp.settings.model import ModelSettings
@@ -19,6 +20,8 @@ EXECUTION = (
     "out",
     "data.root",
     "data.name",
+    "data.columns",
+    "data.earlier",
     "data.cache",
     "data.cache_limit_gb",
     "data.workers",
@@ -28,10 +31,12 @@ EXECUTION = (
     "trainer.save_every",
     "trainer.log_every",
     "shape_bias",
+    "sweep.draws",
+    "sweep.ranges",
 )
 """Settings that say where and how a run executes. They may change on resuming, and never keep runs from pooling."""
 
-SWEPT = ("seed", "data.target", "data.sources", "sweep.grid", "sweep.tuning_for")
+SWEPT = ("seed", "data.target", "data.sources", "sweep")
 """Settings that a sweep gives each run itself."""
 
 
@@ -59,14 +64,20 @@ class TrainerSettings(Settings):
 
 
 class AverageSettings(Settings):
-    kind: Literal["none", "ema", "swa"] = "none"
-    """Validate and keep a running average of the weights: exponential, or equal."""
+    kind: Literal["none", "ema", "swa", "swad"] = "none"
+    """Keep an average of the weights: exponential, equal, or equal over the valley of the validation loss."""
     decay: Fraction = 0.99
     """EMA's decay a step."""
     start: Share = 0.5
-    """Share of the steps after which averaging begins."""
+    """Share of the steps after which ema and swa begin. No earlier step is chosen."""
     norm_batches: PositiveInt = 20
     """Training batches from which the average's batch-norm statistics are taken."""
+    converge: PositiveInt = 3
+    """swad starts at the first validation whose loss is the lowest of this many, from itself on."""
+    patience: PositiveInt = 6
+    """swad stops at this many high validation losses in a row."""
+    tolerance: NonNegativeFloat = 0.3
+    """A loss is high this share above the mean of those that swad started with."""
 
 
 class SelectionSettings(Settings):
@@ -103,6 +114,10 @@ class TrainSettings(Settings):
     def protocol(self) -> Tree:
         """The settings that decide the result, under their dotted names."""
         return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, EXECUTION)}
+
+    def needs_this_process(self) -> bool:
+        """Whether a class was given that no other process can import, as a notebook's is."""
+        return any(part.class_name in DEFINED_HERE for part in (self.algorithm, *self.layers.values()))
 
 
 def is_within(name: str, groups: tuple[str, ...] | list[str]) -> bool:

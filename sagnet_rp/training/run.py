@@ -1,21 +1,16 @@
 """One training run, from settings to `result.json`."""
 
-import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from datetime import UTC, datetime
-from importlib.metadata import version
 
 import torch
 from pytorch_lightning import Callback
 
-from sagnet_rp import __version__
 from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.tables import write_json
+from sagnet_rp.files.tensors import load_tensors
 from sagnet_rp.hardware import describe, pick_precision
-from sagnet_rp.models.backbones import weight_tag
 from sagnet_rp.models.classifier import Classifier, load_model
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.callbacks.averaging import WeightAverage
@@ -23,14 +18,14 @@ from sagnet_rp.training.callbacks.board import TrainingBoard
 from sagnet_rp.training.callbacks.selection import Selection
 from sagnet_rp.training.callbacks.steps import ResumePoint
 from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
+from sagnet_rp.training.doubts import doubts_before
+from sagnet_rp.training.ending import finish
 from sagnet_rp.training.feed import TrainingData
+from sagnet_rp.training.guard import holding
 from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.run_folder import RunResult, read_result
-from sagnet_rp.training.scoring import Confusions, score_domains
+from sagnet_rp.training.scoring import logits_by_domain
 from sagnet_rp.training.trainer import fit, make_trainer
-
-LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "timm", "numpy", "pillow")
-
 
 Watchers = Callable[[TrainSettings, Classifier], Sequence[Callback]]
 """Makes callbacks that look at the model while it trains, and change nothing."""
@@ -41,7 +36,11 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
     plan.folder.check(plan.settings, plan.inputs)
     if plan.folder.result.exists():
         notice(f"{plan.folder.path} is finished; this is its stored result.")
+        if plan.folder.last.exists() and not plan.folder.selected.exists():
+            _restore_model(plan)
     else:
+        for doubt in doubts_before(plan.settings):
+            notice(f"warning: {doubt}.")
         with torch.random.fork_rng(devices=[]):
             _fit_and_score(plan, watchers)
     return read_result(plan.folder.result)
@@ -77,33 +76,27 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
         if not trainer.is_global_zero:
             raise SystemExit(0)
 
-        model.backbone.load_state_dict(selection.best["weights"])
-        model.save(folder.selected)
-        result = RunResult(
-            method=settings.method,
-            sources=list(split.train),
-            targets=list(split.target),
-            seed=settings.seed,
-            selection=settings.selection.rule,
-            selection_metric=settings.selection.metric,
+        _save_model(plan, model, selection.best["weights"])
+        saved = load_model(folder.selected)
+        finish(
+            plan,
+            saved,
+            lambda domains: logits_by_domain(saved, domains, plan.device),
+            lambda: resume.seconds,
             selected_step=selection.best["step"],
-            **_score(plan, load_model(folder.selected)).summary(),
-            clipped_share=module.adversary.clipped_share if module.adversary else None,
-            weights=weight_tag(settings.model),
-            split=split.kind,
-            inputs=plan.inputs,
-            settings=settings.protocol(),
-            versions={"sagnet-rp": __version__, "python": platform.python_version()}
-            | {name: version(name) for name in LIBRARIES},
-            hardware=describe(plan.device),
             precision=precision,
-            seconds=round(resume.seconds, 1),
-            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            clipped_share=module.adversary.clipped_share if module.adversary else None,
         )
-        write_json(folder.result, result.model_dump())
 
 
-def _score(plan: RunPlan, model: Classifier) -> Confusions:
-    """The only place where a run's model meets the targets: after the choice is made and saved."""
-    val, target = (score_domains(model, domains, plan.device) for domains in (plan.split.val, plan.split.target))
-    return Confusions(model.classes, val, target)
+def _restore_model(plan: RunPlan) -> None:
+    """The checkpoint that a run resumes from holds the chosen weights too."""
+    with torch.random.fork_rng(devices=[]), holding(plan.folder.path):
+        _, model = plan.build()
+        _save_model(plan, model, load_tensors(plan.folder.last)["callbacks"][Selection.__qualname__]["weights"])
+    notice(f"Restored {plan.folder.selected} from {plan.folder.last.name}.")
+
+
+def _save_model(plan: RunPlan, model: Classifier, weights: dict[str, torch.Tensor]) -> None:
+    model.backbone.load_state_dict(weights)
+    model.save(plan.folder.selected)

@@ -59,6 +59,10 @@ class RunResult(BaseModel):
     finished: str
     adaptation: dict[str, Any] | None = None
     """How the run saw pictures of its target, if it did. Such a run is no held-out result."""
+    probe: dict[str, Any] | None = None
+    """A probe's chosen penalty, and each candidate's score on the sources that were left out."""
+    broken_files: list[str] = []
+    """Those that `data.broken` skipped or tolerated."""
     warnings: list[str] = []
     """Reasons to doubt the run, such as a score near chance."""
 

@@ -1,6 +1,6 @@
 """Scoring a model on labelled pictures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,31 +8,41 @@ from torch import Tensor
 
 from sagnet_rp.data.dataset import Sample
 from sagnet_rp.files.progress import track
+from sagnet_rp.hardware import exact_float32
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.settings.loading import Tree
 from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 
 BATCH = 64
+Domains = Mapping[str, Sequence[Sample]]
 
 
-def confusion_of(model: Classifier, samples: Sequence[Sample], views: Iterable[Tensor]) -> Tensor:
-    predictions = model.logits_of(views).argmax(1)
-    number_of = {name: number for number, name in enumerate(model.classes)}
-    labels = torch.tensor([number_of[sample.label] for sample in samples], device=predictions.device)
-    return confusion_matrix(predictions, labels, len(model.classes))
+def labels_of(samples: Sequence[Sample], classes: Sequence[str]) -> Tensor:
+    number_of = {name: number for number, name in enumerate(classes)}
+    return torch.tensor([number_of[sample.label] for sample in samples], dtype=torch.long)
 
 
-def score_domains(
-    model: Classifier, domains: Mapping[str, Sequence[Sample]], device: torch.device
-) -> dict[str, Tensor]:
-    """A confusion matrix a domain, in float32, from the files."""
+def confusions_of(logits: Mapping[str, Tensor], domains: Domains, classes: Sequence[str]) -> dict[str, Tensor]:
+    return {
+        domain: confusion_matrix(logits[domain].argmax(1).cpu(), labels_of(samples, classes), len(classes))
+        for domain, samples in domains.items()
+    }
+
+
+@exact_float32()
+def logits_by_domain(model: Classifier, domains: Domains, device: torch.device) -> dict[str, Tensor]:
+    """In float32, from the files."""
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    confusions = {}
+    logits = {}
     for domain, samples in domains.items():
         views = model.preprocessing.views([sample.path for sample in samples], BATCH)
-        shown = track(views, f"Scoring {domain}", -(-len(samples) // BATCH))
-        confusions[domain] = confusion_of(model, samples, shown).cpu()
-    return confusions
+        logits[domain] = model.logits_of(track(views, f"Scoring {domain}", -(-len(samples) // BATCH))).cpu()
+    return logits
+
+
+def score_domains(model: Classifier, domains: Domains, device: torch.device) -> dict[str, Tensor]:
+    """A confusion matrix a domain."""
+    return confusions_of(logits_by_domain(model, domains, device), domains, model.classes)
 
 
 @dataclass(frozen=True)

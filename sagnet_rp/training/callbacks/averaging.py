@@ -30,6 +30,9 @@ class WeightAverage(StepCallback):
             weight = max(weight, 1 - self.settings.average.decay)
         torch._foreach_lerp_([*self.average.to(module.device).parameters()], [*self.backbone.parameters()], weight)
 
+    def observe(self, loss: float) -> None:
+        """Take note of the current weights' validation loss, which only SWAD has a use for."""
+
     def candidate(self, device: torch.device) -> nn.Module:
         """The average, with batch-norm statistics of its own activations on training batches."""
         if self.step < self.first:
