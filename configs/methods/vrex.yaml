@@ -1,0 +1,5 @@
+# VREx (Krueger et al. 2021): every source should have the same risk.
+overlay: true
+base: erm
+method: vrex
+algorithm: vrex

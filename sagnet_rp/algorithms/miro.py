@@ -1,0 +1,71 @@
+"""Mutual information regularisation with an oracle, MIRO (Cha et al. 2022)."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from sagnet_rp.algorithms.base import Algorithm, Batch, Network
+from sagnet_rp.algorithms.penalties import checked
+from sagnet_rp.models.split import find_cut, tokens_to_map
+from sagnet_rp.settings.ranges import Choice
+
+FIRST_VARIANCE, LEAST_VARIANCE = 0.1, 1e-5
+
+
+class MIRO(Algorithm):
+    """Holds each stage's features f near the starting network's f0, by mean((f - f0)² / v + log v) / 2.
+
+    A variance v is learnt for each channel. `stages` are by default every stride of a CNN, the stem's included,
+    or the first block of a ViT and the end of each quarter.
+    """
+
+    search: ClassVar = {"weight": Choice(1.0, 0.1, 0.01, 0.001)}
+    rate_factor = 10.0
+    start: nn.Module
+
+    def __init__(self, backbone: Any, weight: float = 0.1, stages: Sequence[int] = ()) -> None:
+        super().__init__()
+        self.weight = checked("weight", weight)
+        self.__dict__["start"] = backbone.eval().requires_grad_(False)  # unregistered, so that no checkpoint holds it
+        self.cuts = {n: find_cut(backbone, n, "algorithm.args.stages") for n in stages or _usual_stages(backbone)}
+        raw = math.log(math.expm1(FIRST_VARIANCE - LEAST_VARIANCE))
+        self.raw_variances = nn.ParameterList(torch.full((cut.channels,), raw) for cut in self.cuts.values())
+
+    def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
+        with torch.no_grad(), network.autocast():
+            starts = self._starting_stages(batch.images)
+        logits, _, stages = network(batch.images, stages=list(self.cuts))
+        terms = []
+        for stage, raw in zip(self.cuts, self.raw_variances, strict=True):
+            squares = (stages[stage].to(raw.dtype) - starts[stage]).square().mean((0, 2, 3))
+            variances = softplus(raw) + LEAST_VARIANCE
+            terms.append((squares / variances + variances.log()).mean() / 2)
+        return {"content": batch.cross_entropy(logits), "miro": self.weight * torch.stack(terms).sum()}
+
+    def _starting_stages(self, images: Tensor) -> dict[int, Tensor]:
+        found = {}
+
+        def keep(stage: int) -> Callable[..., None]:
+            return lambda _, __, out: found.update({stage: tokens_to_map(out) if self.cuts[stage].tokens else out})
+
+        with ExitStack() as hooks:
+            for stage, cut in self.cuts.items():
+                hooks.enter_context(self.start.get_submodule(cut.module).register_forward_hook(keep(stage)))
+            self.start(images)
+        return found
+
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.start._apply(function)  # it follows to every device and type
+        return super()._apply(function, recurse)
+
+
+def _usual_stages(backbone: Any) -> list[int]:
+    strides = sorted({stage["reduction"] for stage in getattr(backbone, "feature_info", [])})
+    if len(strides) == 1:  # a ViT's blocks all have its patch's stride
+        return sorted({1, *(math.ceil(len(backbone.feature_info) * quarter / 4) for quarter in (1, 2, 3, 4))})
+    return strides or [1]  # find_cut refuses a backbone without stages by name

@@ -1,0 +1,221 @@
+"""Three steps of each algorithm, through the training module, against DomainBed's weights or a plain transcription."""
+
+import copy
+import json
+from itertools import combinations
+
+import pytest
+import timm
+import torch
+from pytorch_lightning import Trainer
+from torch import nn
+from torch.nn.functional import cross_entropy, softplus
+from torch.utils.data import DataLoader
+
+from sagnet_rp import SagNet, algorithms
+from sagnet_rp.algorithms.base import Batch, Output
+from sagnet_rp.errors import UserError
+from sagnet_rp.settings.loading import resolve
+from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.module import TrainingModule
+
+RATE, SOURCES, SHARE, CLASSES, CHANNELS = 0.1, 3, 6, 3, 5
+DOMAINS = torch.arange(SOURCES).repeat_interleave(SHARE)
+
+
+class Perceptron(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Flatten(), nn.Linear(4, CHANNELS), nn.Tanh(), nn.Linear(CHANNELS, CLASSES))
+        self.double()
+
+    def get_classifier(self):
+        return self[3]
+
+    def embed(self, images):
+        return self[1](images.flatten(1)).tanh()
+
+
+def fit(backbone, algorithm, images, labels, **changes):
+    sgd = {"lr": RATE, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
+    chosen = {"optimizer": sgd, "trainer.max_steps": len(images), "model.freeze_norm": True}
+    network = SagNet(backbone, sr=False, style_head=False)
+    module = TrainingModule(
+        network, resolve(TrainSettings, ["erm", chosen], changes), None, algorithm, SOURCES
+    ).double()
+    batches = [(x, y, DOMAINS, number) for number, (x, y) in enumerate(zip(images, labels, strict=True))]
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = Trainer(accelerator="cpu", max_steps=len(batches), enable_model_summary=False, **quiet)
+    trainer.fit(module, DataLoader(batches, batch_size=None))
+
+
+def descend(loss, parameters, rate=RATE):
+    parameters = list(parameters)
+    gradients = torch.autograd.grad(loss, parameters, retain_graph=True)
+    return [(parameter, parameter.detach() - rate * g) for parameter, g in zip(parameters, gradients, strict=True)]
+
+
+def apply(moves):
+    for parameter, value in moves:
+        parameter.data = value
+
+
+def assert_same(ours, theirs):
+    torch.testing.assert_close(list(ours.parameters()), list(theirs.parameters()), atol=1e-10, rtol=0)
+
+
+@pytest.fixture
+def problem():
+    torch.manual_seed(0)
+    images = torch.randn(3, SOURCES * SHARE, 4, 1, 1).double() + DOMAINS[:, None, None, None] / 2
+    return Perceptron(), images, torch.randint(CLASSES, (3, SOURCES * SHARE))
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("ERM", {}),
+        ("GroupDRO", {"sources": SOURCES}),
+        ("IRM", {"warmup": 0}),
+        ("VREx", {"sources": SOURCES, "warmup": 0}),
+        ("SD", {}),
+        ("CORAL", {"sources": SOURCES}),
+        ("MMD", {"sources": SOURCES}),
+        ("RSC", {}),
+    ],
+)
+def test_three_steps_reach_domainbeds_weights(shared, name, given):
+    stored = json.loads((shared / "data" / "algorithm-steps.json").read_text())
+
+    def weights(entry):
+        return [torch.tensor(entry[key], dtype=torch.float64) for key in ("w1", "b1", "w2", "b2")]
+
+    backbone, after = Perceptron(), stored["after"][name]
+    apply(zip(backbone.parameters(), weights(stored["start"]), strict=True))
+    images = torch.tensor(stored["x"], dtype=torch.float64).flatten(1, 2)[..., None, None]
+    fit(backbone, getattr(algorithms, name)(**given, **after["args"]), images, torch.tensor(stored["y"]).flatten(1))
+    torch.testing.assert_close(list(backbone.parameters()), weights(after), atol=1e-7, rtol=0)
+
+
+def test_fishr_matches_the_variances_of_gradients_taken_one_by_one(problem):
+    backbone, images, labels = problem
+    plain, history = copy.deepcopy(backbone), [0] * SOURCES
+    for step, (x, y) in enumerate(zip(images, labels, strict=True)):
+        losses, variances = cross_entropy(plain(x), y, reduction="none"), []
+        for source in range(SOURCES):
+            rows = []
+            for loss in losses[source == DOMAINS]:
+                gradients = torch.autograd.grad(loss, list(plain[3].parameters()), create_graph=True)
+                rows.append(torch.cat([gradient.flatten() for gradient in gradients]))
+            smoothed = 0.9 * history[source] + 0.1 * torch.stack(rows).var(0, correction=0)
+            history[source] = smoothed.detach()
+            variances.append(smoothed / 0.1)
+        penalty = sum(((v - sum(variances) / SOURCES) ** 2).mean() for v in variances) / SOURCES
+        apply(descend(losses.mean() + (50 if step else 0) * penalty, plain.parameters()))
+    fit(backbone, algorithms.Fishr(SOURCES, CLASSES, CHANNELS, weight=50, ema=0.9), images, labels)
+    assert_same(backbone, plain)
+
+
+@pytest.mark.parametrize("conditional", [False, True])
+def test_the_discriminator_descends_its_loss_and_the_features_climb_it(problem, conditional):
+    backbone, images, labels = problem
+    ours = algorithms.CDANN(SOURCES, CHANNELS, CLASSES, 3) if conditional else algorithms.DANN(SOURCES, CHANNELS, 3)
+    plain, theirs = copy.deepcopy(backbone), copy.deepcopy(ours).double()
+    first, second, third = (part for part in theirs.modules() if isinstance(part, nn.Linear))
+    assert first.out_features == second.out_features == 256
+    for x, y in zip(images, labels, strict=True):
+        z = plain.embed(x) + (theirs.embedding(y) if conditional else 0)
+        losses = cross_entropy(third(second(first(z).relu()).relu()), DOMAINS, reduction="none")
+        domain = sum(losses[y == label].mean() for label in y.unique()) / CLASSES if conditional else losses.mean()
+        risk = cross_entropy(plain(x), y)
+        apply(descend(risk - 3 * domain, plain.parameters()) + descend(domain, theirs.parameters()))
+    fit(backbone, ours, images, labels)
+    assert_same(backbone, plain)
+    assert_same(ours, theirs)
+
+
+def test_miro_matches_a_transcription_on_a_resnet(problem):
+    backbone = timm.create_model("test_resnet", num_classes=CLASSES).double().eval()
+    images, labels = torch.randn(3, SOURCES * SHARE, 3, 32, 32).double(), problem[2]
+    plain, start = copy.deepcopy(backbone), copy.deepcopy(backbone)
+    ours = algorithms.MIRO(copy.deepcopy(backbone), weight=0.5)
+    raws = [raw.detach().double().requires_grad_() for raw in ours.parameters()]
+    assert [float(softplus(raw.detach()).mean()) + 1e-5 for raw in raws] == pytest.approx([0.1] * 5)
+    for x, y in zip(images, labels, strict=True):
+        loss = cross_entropy(plain(x), y)
+        maps = [network.forward_intermediates(x, intermediates_only=True) for network in (plain, start)]
+        for f, f0, raw in zip(*maps, raws, strict=True):
+            variance = softplus(raw)[:, None, None] + 1e-5
+            loss = loss + 0.5 * ((f - f0.detach()) ** 2 / variance + variance.log()).mean() / 2
+        apply(descend(loss, plain.parameters()) + descend(loss, raws, 10 * RATE))
+    fit(backbone, ours, images, labels)
+    assert_same(backbone, plain)
+    torch.testing.assert_close(list(ours.parameters()), raws, atol=1e-10, rtol=0)
+
+
+def test_miro_takes_a_vits_first_block_and_its_quarters():
+    with torch.device("meta"):
+        assert list(algorithms.MIRO(timm.create_model("vit_tiny_patch16_224")).cuts) == [1, 3, 6, 9, 12]
+
+
+@pytest.mark.parametrize("sources", [1, 2, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_mixup_blends_each_source_with_one_other_by_one_weight(sources, seed):
+    torch.manual_seed(seed)
+    count, seen = sources * SHARE, {}
+    labels, logits = torch.randint(CLASSES, (count,)), torch.randn(count, CLASSES).double()
+    domains = torch.arange(sources).repeat_interleave(SHARE)
+
+    def network(images, labels):
+        seen["blend"] = images.flatten(1)
+        return Output(logits, None, {})
+
+    batch = Batch(torch.eye(count).double()[..., None, None], labels, domains, sources, 0, 1, label_smoothing=0.1)
+    loss = algorithms.Mixup(CLASSES, alpha=5)(batch, network)["content"]
+    blend = seen["blend"]  # entry i, j: how much of image j is in input i
+    pairs = [cross_entropy(logits, label.expand(count), reduction="none", label_smoothing=0.1) for label in labels]
+    torch.testing.assert_close(loss, (blend * torch.stack(pairs, 1)).sum(1).mean())
+    torch.testing.assert_close(blend.sum(1), torch.ones(count).double())
+    assert 0 < blend.diagonal().min() < 1
+    if sources > 1:
+        partners = (blend - blend.diagonal().diag()).argmax(1)
+        assert sorted(partners.tolist()) == list(range(count))
+        assert (domains[partners] != domains).all()
+        for per_image in (domains[partners], blend.diagonal()):
+            assert (batch.by_source(per_image).diff() == 0).all()
+        assert all(a != b for a, b in combinations(blend.diagonal()[::SHARE], 2))
+
+
+def test_a_penalty_jumps_to_its_weight_and_adam_starts_afresh(problem):
+    backbone, images, labels = problem
+    plain = copy.deepcopy(backbone)
+    for step, (x, y) in enumerate(zip(images, labels, strict=True)):
+        if step < 2:
+            adam = torch.optim.Adam(plain.parameters(), RATE)
+        risks = torch.stack([cross_entropy(plain(x[d == DOMAINS]), y[d == DOMAINS]) for d in range(SOURCES)])
+        plain.zero_grad()
+        (risks.mean() + (30 if step else 1) * ((risks - risks.mean()) ** 2).mean()).backward()
+        adam.step()
+    adamw = {"optimizer.name": "adamw", "optimizer.momentum": 0.9}
+    fit(backbone, algorithms.VREx(SOURCES, weight=30, warmup=1 / 3), images, labels, **adamw)
+    assert_same(backbone, plain)
+
+
+def test_mmd_keeps_its_accuracy_in_float32_on_long_features():
+    torch.manual_seed(0)
+    features, labels = 10 + torch.randn(SOURCES * SHARE, 2048), torch.zeros_like(DOMAINS)
+    parts = features.double().chunk(SOURCES)
+
+    def kernel(a, b):
+        distances = ((a[:, None] - b) ** 2).sum(2)
+        return sum((-g * distances).exp() for g in (0.001, 0.01, 0.1, 1, 10, 100, 1000)).mean()
+
+    expected = sum(kernel(a, a) + kernel(b, b) - 2 * kernel(a, b) for a, b in combinations(parts, 2)) / 3
+    batch = Batch(features, labels, DOMAINS, SOURCES, 0, 1)
+    found = algorithms.MMD(SOURCES)(batch, lambda images: Output(images, images, {}))["mmd"]
+    assert float(found) == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_irm_refuses_one_image_a_source():
+    batch = Batch(torch.zeros(2, 4), torch.zeros(2).long(), torch.arange(2), 2, 0, 1)
+    with pytest.raises(UserError, match=r"data\.per_domain"):
+        algorithms.IRM()(batch, None)
