@@ -28,6 +28,8 @@ def main(argv: Sequence[str]) -> None:
         rows.append(["mean of sources", "validation", percent(run.val_accuracy)])
         seen = "target, adapted to" if run.adaptation else "held out"
         rows += [[name, seen, percent(value)] for name, value in run.target_accuracy.items()]
+        unseen = (run.adaptation or {}).get("unseen_accuracy", {})
+        rows += [[name, "target, not seen", percent(value)] for name, value in unseen.items()]
         data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
         rule = "the last" if run.selection == "last_step" else "chosen by source validation"
         fit = f"A probe with penalty {run.probe['penalty']:g}" if run.probe else f"Step {run.selected_step}, {rule}"

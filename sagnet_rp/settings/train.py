@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from sagnet_rp.settings.adaptation import AdaptationSettings
 from sagnet_rp.settings.base import Settings, Share, UserPath
 from sagnet_rp.settings.classes import DEFINED_HERE
 from sagnet_rp.settings.data import DataSettings
@@ -103,6 +104,8 @@ class TrainSettings(Settings):
     trainer: TrainerSettings = TrainerSettings()
     average: AverageSettings = AverageSettings()
     selection: SelectionSettings = SelectionSettings()
+    adaptation: AdaptationSettings | None = None
+    """Train with pictures from the target too; any of its settings turns it on."""
     shape_bias: ShapeBiasLogSettings | None = None
     """Log shape bias to TensorBoard; any of its settings turns it on."""
     sweep: SweepMarks = SweepMarks()

@@ -13,13 +13,16 @@ ONE_CLASS = 0.98
 
 
 def doubts_before(settings: TrainSettings) -> list[str]:
-    optimizer = settings.optimizer
-    if settings.model.freeze_norm and optimizer.name != "sgd" and optimizer.lr > FROZEN_NORM_RATE:
-        return [
+    optimizer, model, adaptation, doubts = settings.optimizer, settings.model, settings.adaptation, []
+    if model.freeze_norm and optimizer.name != "sgd" and optimizer.lr > FROZEN_NORM_RATE:
+        doubts.append(
             f"model.freeze_norm with {optimizer.name} at a rate of {optimizer.lr:g} can collapse to chance. "
             "Set --optimizer.lr 5e-5, as DomainBed does, or --model.freeze_norm false"
-        ]
-    return []
+        )
+    learns = model.sr.enabled or model.adversary.weight or settings.layers
+    if adaptation and not (learns or adaptation.teacher or adaptation.labelled or adaptation.shots):
+        doubts.append("Without SR, the adversary or a teacher, unlabelled pictures change batch-norm statistics alone")
+    return doubts
 
 
 def doubts_after(val: Mapping[str, Tensor], classes: Sequence[str]) -> list[str]:
@@ -32,7 +35,6 @@ def doubts_after(val: Mapping[str, Tensor], classes: Sequence[str]) -> list[str]
         return []
     found = f"its balanced accuracy is {100 * balanced:.1f}%, where guessing gives {100 * chance:.1f}%"
     if predicted.max() >= ONE_CLASS:
-        found = (
-            f"it predicts one class, {classes[int(predicted.argmax())]!r}, for {predicted.max():.0%} of the pictures"
-        )
+        favourite = classes[int(predicted.argmax())]
+        found = f"it predicts one class, {favourite!r}, for {predicted.max():.0%} of the pictures"
     return [f"The model is near chance on validation: {found}. Try a lower --optimizer.lr or more steps"]

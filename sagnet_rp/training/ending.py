@@ -14,11 +14,12 @@ from sagnet_rp.files.tables import write_json
 from sagnet_rp.hardware import describe
 from sagnet_rp.models.backbones import weight_tag
 from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.training.adaptation.pictures import NewPictures
 from sagnet_rp.training.calibration import calibrate
 from sagnet_rp.training.doubts import doubts_after, doubts_before
 from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.run_folder import RunResult
-from sagnet_rp.training.scoring import Confusions, confusions_of
+from sagnet_rp.training.scoring import Confusions, confusions_of, labels_of
 
 LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "timm", "numpy", "pillow")
 
@@ -34,10 +35,11 @@ def finish(
 
     `fitted` are the result's keys that only the fit knows: `selected_step`, `precision` and any others.
     """
-    settings, split = plan.settings, plan.split
+    settings, split, new = plan.settings, plan.split, plan.new_pictures
     val_logits = logits_of(split.val)
     val = confusions_of(val_logits, split.val, model.classes)
-    target = confusions_of(logits_of(split.target), split.target, model.classes)
+    target_logits = logits_of(split.target)
+    target = confusions_of(target_logits, split.target, model.classes)
     calibrate(model, split.val, val_logits).save(plan.folder.path)
     known: dict[str, Any] = {
         "method": settings.method,
@@ -56,7 +58,22 @@ def finish(
         "hardware": describe(plan.device),
         "seconds": round(seconds(), 1),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "adaptation": new and new.record() | _unseen_scores(new, split.target, target_logits, model.classes),
+        "broken_files": plan.dataset.broken + (new.broken if new else []),
         "warnings": doubts_before(settings) + doubts_after(val, model.classes),
     }
     result = RunResult(**known | Confusions(model.classes, val, target).summary() | fitted)
     write_json(plan.folder.result, result.model_dump())
+
+
+def _unseen_scores(
+    new: NewPictures, targets: ByDomain, logits: dict[str, Tensor], classes: list[str]
+) -> dict[str, dict[str, float]]:
+    """On the target pictures that adaptation did not see, for the domains that have some."""
+    right = {}
+    for domain, samples in targets.items():
+        right[domain] = (logits[domain].argmax(1).cpu() == labels_of(samples, classes))[new.unseen(samples)]
+    return {
+        "unseen_accuracy": {domain: float(hits.double().mean()) for domain, hits in right.items() if len(hits)},
+        "unseen_images": {domain: len(hits) for domain, hits in right.items()},
+    }

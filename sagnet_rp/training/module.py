@@ -18,6 +18,7 @@ from sagnet_rp.layers.plugin import blamed
 from sagnet_rp.sagnet.adversary import Adversary
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.adaptation.guests import Guests, guest_losses
 from sagnet_rp.training.optimizers import make_optimizer, rate_factor
 from sagnet_rp.training.passes import Passes
 from sagnet_rp.training.sharpness import Ascent
@@ -63,13 +64,14 @@ class TrainingModule(LightningModule):
         return self
 
     def training_step(self, batch: Any, *args: Any) -> dict[str, Any]:
-        images, labels, domains, number = batch
+        images, labels, domains, number = batch[:4]
+        guests = getattr(batch, "guests", None)
         length, smoothing = self.settings.trainer.max_steps, self.settings.model.label_smoothing
         given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing)
         if radius := self.settings.optimizer.sam:
             stateful = [self.layers, self.algorithm]
-            self.ascent = Ascent(self, stateful, lambda: sum(self._losses(given, number)[0].values()), radius)
-        losses, passes = self._losses(given, number)
+            self.ascent = Ascent(self, stateful, lambda: sum(self._losses(given, number, guests)[0].values()), radius)
+        losses, passes = self._losses(given, number, guests)
         total = sum(losses.values())
         if self.adversary:
             maps, _, shown = passes.of_labelled_images()
@@ -85,12 +87,17 @@ class TrainingModule(LightningModule):
             "correct": None if passes.logits is None else passes.logits.argmax(1) == labels,
         }
 
-    def _losses(self, batch: Batch, number: int) -> tuple[dict[str, Any], Passes]:
+    def _losses(self, batch: Batch, number: int, guests: Guests | None) -> tuple[dict[str, Any], Passes]:
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]))
-        passes = Passes(self.network, self.layers, self.taps, batch, number)
+        passes = Passes(self.network, self.layers, self.taps, batch, number, guests.images if guests else None)
         with passes.autocast(False), blamed(type(self.algorithm), "algorithm"):
             losses = self.algorithm(batch, passes)
-        return _checked(losses, self.algorithm) | passes.layer_losses, passes
+        losses = _checked(losses, self.algorithm)
+        if guests and self.settings.adaptation:
+            maps, logits, labels = passes.of_labelled_images()
+            rows, head = slice(len(labels), None), self.network.content_head if self.network.sr else None
+            losses |= guest_losses(guests, logits[rows], maps[rows], head, self.settings.adaptation)
+        return losses | passes.layer_losses, passes
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         loss.backward(inputs=[parameter for parameter in self.parameters() if parameter.requires_grad])

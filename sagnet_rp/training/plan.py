@@ -2,7 +2,9 @@
 
 import copy
 import inspect
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,10 +14,12 @@ import torch
 
 from sagnet_rp.algorithms.erm import ERM
 from sagnet_rp.algorithms.loading import load_algorithm
+from sagnet_rp.data.contents import content_hashes
 from sagnet_rp.data.dataset import Dataset
-from sagnet_rp.data.download import file_sha256
+from sagnet_rp.data.marks import Sides
+from sagnet_rp.data.sides import earlier_sides, write_sides
 from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import Split, make_split
+from sagnet_rp.data.splits import Split, choose_domains, make_split
 from sagnet_rp.errors import UserError
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.layers.base import Layer
@@ -23,12 +27,17 @@ from sagnet_rp.layers.placement import LayerSpec, PlacedLayers
 from sagnet_rp.layers.plugin import Plugin
 from sagnet_rp.models.backbones import check_backbone
 from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.models.locations import SELECTED
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.adaptation.pictures import NewPictures, scored_targets
 from sagnet_rp.training.assembly import assemble
 from sagnet_rp.training.module import TrainingModule
 from sagnet_rp.training.run_folder import RunFolder
+from sagnet_rp.training.stylized import stylizer_inputs
 from sagnet_rp.training.taps import classifier_of
+
+EXPORTED = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class RunPlan:
     split: Split
     inputs: dict[str, str]
     folder: RunFolder
+    new_pictures: NewPictures | None = None
 
     @classmethod
     def make(cls, settings: TrainSettings, dataset: Dataset | None = None) -> Self:
@@ -50,15 +60,28 @@ class RunPlan:
         layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
         algorithm = load_algorithm(settings.algorithm)
         dataset = dataset or open_dataset(settings.data)
-        split = make_split(dataset, settings.data)
-        classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
-        inputs = {"data": dataset.fingerprint} | {plugin.setting: plugin.identity() for plugin in classes}
-        weights = Path(settings.model.weights).expanduser()
-        if settings.model.weights not in ("pretrained", "random") and weights.is_file():
-            inputs["weights"] = file_sha256(weights)
-        targets = "+".join(split.target) or "all"
+        targets = "+".join(choose_domains(dataset, settings.data)[1] or settings.data.target) or "all"
         out = settings.out or Path("runs", folder_name(settings.method), folder_name(targets), f"seed{settings.seed}")
-        return cls(settings, layers, algorithm, dataset, split, inputs, RunFolder(out))
+        folder = RunFolder(out)
+        split = make_split(dataset, settings.data, _earlier_sides(settings, dataset, folder))
+
+        classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
+        inputs = {"data": dataset.fingerprint, "pictures": dataset.contents}
+        inputs |= {plugin.setting: plugin.identity() for plugin in classes} | stylizer_inputs(settings.data.augment)
+        if weights := _weights_file(settings):
+            (inputs["weights"],) = content_hashes([weights])
+        new = NewPictures.find(settings, dataset, split) if settings.adaptation else None
+        if new:
+            inputs |= new.inputs()
+            split = replace(split, target=scored_targets(split.target, new.record()))
+        return cls(settings, layers, algorithm, dataset, split, inputs, folder, new)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the run's folder, and record what it trains on."""
+        with self.folder.writing(self.settings, self.inputs):
+            write_sides(self.folder.path, self.dataset, self.split)
+            yield
 
     @cached_property
     def device(self) -> torch.device:
@@ -87,6 +110,30 @@ class RunPlan:
         classes, channels = classifier_of(backbone).weight.shape[:2]
         algorithm = self.algorithm.build(channels=channels, classes=classes, sources=sources, backbone=start)
         return TrainingModule(network, self.settings, layers, algorithm, sources)
+
+
+def _weights_file(settings: TrainSettings) -> Path | None:
+    """The local file that the run starts from; of a run folder or an export, its model."""
+    path = Path(settings.model.weights).expanduser()
+    candidates = (
+        (path, path / SELECTED, path / EXPORTED) if settings.model.weights not in ("pretrained", "random") else ()
+    )
+    return next((file for file in candidates if file.is_file()), None)
+
+
+def _earlier_sides(settings: TrainSettings, dataset: Dataset, own: RunFolder) -> Sides | None:
+    """A run that continues from another keeps its pictures' sides, unless it began before sides were recorded."""
+    file = _weights_file(settings)
+    if file is None or (own.record.exists() and "pictures" not in own.inputs()):
+        return None
+    if file.match(SELECTED):
+        return earlier_sides(file.absolute().parents[1], dataset, settings.data)
+    is_export = file.name == EXPORTED and '"preprocessing"' in _text_if_any(file.with_name("config.json"))
+    return earlier_sides(file.absolute().parent, dataset, settings.data) if is_export else None
+
+
+def _text_if_any(path: Path) -> str:
+    return path.read_text(errors="replace") if path.is_file() else ""
 
 
 def folder_name(text: str) -> str:

@@ -13,6 +13,7 @@ from sagnet_rp.files.tensors import load_tensors
 from sagnet_rp.hardware import describe, pick_precision
 from sagnet_rp.models.classifier import Classifier, load_model
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.adaptation.guests import GuestBatches
 from sagnet_rp.training.callbacks.averaging import WeightAverage
 from sagnet_rp.training.callbacks.board import TrainingBoard
 from sagnet_rp.training.callbacks.selection import Selection
@@ -25,6 +26,7 @@ from sagnet_rp.training.guard import holding
 from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.run_folder import RunResult, read_result
 from sagnet_rp.training.scoring import logits_by_domain
+from sagnet_rp.training.stylized import batch_stylizer
 from sagnet_rp.training.trainer import fit, make_trainer
 
 Watchers = Callable[[TrainSettings, Classifier], Sequence[Callback]]
@@ -50,8 +52,10 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
     settings, folder, split = plan.settings, plan.folder, plan.split
     resume = ResumePoint(folder.last, settings.trainer.save_every, time.monotonic())
     precision = pick_precision(settings.trainer.precision, plan.device, scaled=True)
+    stylize = batch_stylizer(settings.data.augment, settings.seed, precision)
     module, model = plan.build()
-    batches = TrainingBatches(plan.dataset, split, settings.data, model.preprocessing, settings.seed)
+    batches = TrainingBatches(plan.dataset, split, settings.data, model.preprocessing, settings.seed, stylize)
+    guests = GuestBatches(plan.new_pictures, batches, plan.dataset, plan.device) if plan.new_pictures else None
     average = WeightAverage(model.backbone, settings, batches) if settings.average.kind != "none" else None
     selection = Selection(model, split.val, settings, average)
     callbacks: list[Callback | None] = [
@@ -65,14 +69,14 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
     ]
     trainer = make_trainer(settings.trainer, plan.device, precision, folder.path, [*filter(None, callbacks)])
 
-    with folder.writing(settings, plan.inputs) if trainer.is_global_zero else nullcontext():
+    with plan.writing() if trainer.is_global_zero else nullcontext():
         if folder.result.exists():  # another process finished it meanwhile
             return
         checkpoint = folder.last if folder.last.exists() else None
         if trainer.is_global_zero:
             verb = "Resuming" if checkpoint else "Training into"
             notice(f"{verb} {folder.path} on {describe(plan.device)}, {precision}, with the {split.kind} split.")
-        fit(trainer, module, TrainingData(batches), checkpoint)
+        fit(trainer, module, TrainingData(batches, guests), checkpoint)
         if not trainer.is_global_zero:
             raise SystemExit(0)
 

@@ -90,7 +90,7 @@ def fit(trainer: Trainer, module: LightningModule, data: Any, checkpoint: Path |
         if not isinstance(stop.__context__, KeyboardInterrupt):
             raise
         signal.signal(signal.SIGINT, on_interrupt)
-        raise KeyboardInterrupt from None
+        raise stop.__context__ from None
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -13,7 +13,8 @@ from sagnet_rp.settings.loading import shipped_configs
 from sagnet_rp.training.callbacks.selection import Selection
 from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 
-TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(("decoder/", "imagenet16"))]
+TESTED_ELSEWHERE = ("decoder/", "imagenet16", "methods/stylized", "pacs/student")  # they need files of their own
+TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(TESTED_ELSEWHERE)]
 
 
 @pytest.mark.parametrize("config", TRAINING_CONFIGS)
@@ -98,9 +99,9 @@ def test_the_checkpoint_is_the_best_by_the_chosen_metric(cli, tiny, tmp_path, mo
 
     def validate(self, trainer, model):
         weights.append(plain_weights(model.backbone))
-        return dict(zip(self.val, map(torch.tensor, script[self.step - 1]), strict=True))
+        return dict(zip(self.val, map(torch.tensor, script[self.step - 1]), strict=True)), 1.0
 
-    monkeypatch.setattr(Selection, "validate", validate)
+    monkeypatch.setattr(Selection, "count", validate)
     result = cli("train", "-c", tiny, "--trainer.val_every=1", f"--selection.{flag}", "--out", tmp_path, "--json").json
     assert result["selected_step"] == step
     torch.testing.assert_close(dict(load_model(tmp_path).backbone.state_dict()), weights[step - 1], rtol=0, atol=0)

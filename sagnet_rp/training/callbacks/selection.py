@@ -57,11 +57,19 @@ class Selection(StepCallback):
             notice(f"Step {self.step}/{trainer.max_steps}: validation {metric} {100 * score:.1f}%{kept}")
 
     def validate(self, trainer: Trainer, module: Any, backbone: nn.Module) -> tuple[dict[str, float], float]:
-        """The scores under their names in TensorBoard, and the mean of the sources' losses.
+        """The scores under their names in TensorBoard, and the loss."""
+        model = Classifier(self.model.name, backbone, self.model.classes, self.model.preprocessing)
+        confusions, loss = self.count(trainer, model.eval())
+        module.train()
+        scores = {f"val/{name}": score for name, score in summary_scores(confusions).items()}
+        scores |= {f"val_accuracy/{name}": domain_scores(counts)["accuracy"] for name, counts in confusions.items()}
+        return scores | {"val/loss": loss}, loss
+
+    def count(self, trainer: Trainer, model: Classifier) -> tuple[dict[str, Tensor], float]:
+        """Each source's confusion matrix, and the mean of their losses.
 
         Processes share the images out without padding, and all use the first one's batch-norm statistics.
         """
-        model = Classifier(self.model.name, backbone, self.model.classes, self.model.preprocessing).eval()
         if trainer.world_size > 1:
             for buffer in model.buffers():
                 torch.distributed.broadcast(buffer, 0)
@@ -77,10 +85,7 @@ class Selection(StepCallback):
             )
             confusions[domain], loss = (trainer.strategy.reduce(part, reduce_op="sum").cpu() for part in sums)
             losses.append(float(loss) / len(samples))
-        module.train()
-        scores = {f"val/{name}": score for name, score in summary_scores(confusions).items()}
-        scores |= {f"val_accuracy/{name}": domain_scores(counts)["accuracy"] for name, counts in confusions.items()}
-        return scores | {"val/loss": fmean(losses)}, fmean(losses)
+        return confusions, fmean(losses)
 
     def _views(self, domain: str, samples: Sequence[Sample]) -> Iterable[Tensor]:
         views = self.model.preprocessing.views([sample.path for sample in samples])
