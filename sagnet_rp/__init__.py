@@ -1,31 +1,82 @@
 """Image classifiers that hold up in styles they never saw. The names in `__all__` are the public interface."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = [
+    "Algorithm",
+    "Choice",
+    "ContentRandomization",
+    "Layer",
+    "LogUniform",
+    "RandomProjection",
+    "Run",
+    "SagNet",
+    "StyleRandomization",
+    "Stylizer",
+    "Uniform",
+    "UserError",
+    "adain",
+    "domain_gap",
+    "efdm",
+    "evaluate",
+    "export",
+    "load_model",
+    "predict",
+    "shape_bias",
+    "train",
+]
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
-    "adain": "matching",
-    "efdm": "matching",
-    "RandomProjection": "rp",
-    "StyleRandomization": "sagnet.randomization",
-    "ContentRandomization": "sagnet.randomization",
-    "SagNet": "sagnet.network",
-    "Layer": "layers.base",
-    "Algorithm": "algorithms.base",
     "train": "experiments.one_run",
-    "UserError": "errors",
+    "Run": "experiments.one_run",
+    "evaluate": "deploy.evaluate",
+    "predict": "deploy.predict",
+    "export": "deploy.export",
     "load_model": "models.classifier",
     "shape_bias": "analysis.shape_bias",
     "domain_gap": "analysis.domain_gap",
+    "Algorithm": "algorithms.base",
+    "Layer": "layers.base",
+    "Uniform": "settings.ranges",
+    "LogUniform": "settings.ranges",
+    "Choice": "settings.ranges",
+    "SagNet": "sagnet.network",
+    "StyleRandomization": "sagnet.randomization",
+    "ContentRandomization": "sagnet.randomization",
+    "RandomProjection": "rp",
+    "adain": "matching",
+    "efdm": "matching",
     "Stylizer": "stylization.stylizer",
+    "UserError": "errors",
 }
-__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from sagnet_rp.algorithms.base import Algorithm
+    from sagnet_rp.analysis.domain_gap import domain_gap
+    from sagnet_rp.analysis.shape_bias import shape_bias
+    from sagnet_rp.deploy.evaluate import evaluate
+    from sagnet_rp.deploy.export import export
+    from sagnet_rp.deploy.predict import predict
+    from sagnet_rp.errors import UserError
+    from sagnet_rp.experiments.one_run import Run, train
+    from sagnet_rp.layers.base import Layer
+    from sagnet_rp.matching import adain, efdm
+    from sagnet_rp.models.classifier import load_model
+    from sagnet_rp.rp import RandomProjection
+    from sagnet_rp.sagnet.network import SagNet
+    from sagnet_rp.sagnet.randomization import ContentRandomization, StyleRandomization
+    from sagnet_rp.settings.ranges import Choice, LogUniform, Uniform
+    from sagnet_rp.stylization.stylizer import Stylizer
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -16,8 +16,7 @@ from sagnet_rp.algorithms.erm import ERM
 from sagnet_rp.algorithms.loading import load_algorithm
 from sagnet_rp.data.contents import content_hashes
 from sagnet_rp.data.dataset import Dataset
-from sagnet_rp.data.marks import Sides
-from sagnet_rp.data.sides import earlier_sides, write_sides
+from sagnet_rp.data.sides import write_sides
 from sagnet_rp.data.sources import open_dataset
 from sagnet_rp.data.splits import Split, choose_domains, make_split
 from sagnet_rp.errors import UserError
@@ -27,17 +26,15 @@ from sagnet_rp.layers.placement import LayerSpec, PlacedLayers
 from sagnet_rp.layers.plugin import Plugin
 from sagnet_rp.models.backbones import check_backbone
 from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.models.locations import SELECTED
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.adaptation.pictures import NewPictures, scored_targets
 from sagnet_rp.training.assembly import assemble
+from sagnet_rp.training.continuing import sides_to_keep, starting_file
 from sagnet_rp.training.module import TrainingModule
 from sagnet_rp.training.run_folder import RunFolder
 from sagnet_rp.training.stylized import stylizer_inputs
 from sagnet_rp.training.taps import classifier_of
-
-EXPORTED = "model.safetensors"
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,12 @@ class RunPlan:
         targets = "+".join(choose_domains(dataset, settings.data)[1] or settings.data.target) or "all"
         out = settings.out or Path("runs", folder_name(settings.method), folder_name(targets), f"seed{settings.seed}")
         folder = RunFolder(out)
-        split = make_split(dataset, settings.data, _earlier_sides(settings, dataset, folder))
+        split = make_split(dataset, settings.data, sides_to_keep(settings, dataset, folder))
 
         classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
         inputs = {"data": dataset.fingerprint, "pictures": dataset.contents}
         inputs |= {plugin.setting: plugin.identity() for plugin in classes} | stylizer_inputs(settings.data.augment)
-        if weights := _weights_file(settings):
+        if weights := starting_file(settings):
             (inputs["weights"],) = content_hashes([weights])
         new = NewPictures.find(settings, dataset, split) if settings.adaptation else None
         if new:
@@ -110,30 +107,6 @@ class RunPlan:
         classes, channels = classifier_of(backbone).weight.shape[:2]
         algorithm = self.algorithm.build(channels=channels, classes=classes, sources=sources, backbone=start)
         return TrainingModule(network, self.settings, layers, algorithm, sources)
-
-
-def _weights_file(settings: TrainSettings) -> Path | None:
-    """The local file that the run starts from; of a run folder or an export, its model."""
-    path = Path(settings.model.weights).expanduser()
-    candidates = (
-        (path, path / SELECTED, path / EXPORTED) if settings.model.weights not in ("pretrained", "random") else ()
-    )
-    return next((file for file in candidates if file.is_file()), None)
-
-
-def _earlier_sides(settings: TrainSettings, dataset: Dataset, own: RunFolder) -> Sides | None:
-    """A run that continues from another keeps its pictures' sides, unless it began before sides were recorded."""
-    file = _weights_file(settings)
-    if file is None or (own.record.exists() and "pictures" not in own.inputs()):
-        return None
-    if file.match(SELECTED):
-        return earlier_sides(file.absolute().parents[1], dataset, settings.data)
-    is_export = file.name == EXPORTED and '"preprocessing"' in _text_if_any(file.with_name("config.json"))
-    return earlier_sides(file.absolute().parent, dataset, settings.data) if is_export else None
-
-
-def _text_if_any(path: Path) -> str:
-    return path.read_text(errors="replace") if path.is_file() else ""
 
 
 def folder_name(text: str) -> str:

@@ -18,6 +18,7 @@ from sagnet_rp.training.callbacks.averaging import WeightAverage
 from sagnet_rp.training.callbacks.board import TrainingBoard
 from sagnet_rp.training.callbacks.selection import Selection
 from sagnet_rp.training.callbacks.steps import ResumePoint
+from sagnet_rp.training.callbacks.swad import SWAD
 from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
 from sagnet_rp.training.doubts import doubts_before
 from sagnet_rp.training.ending import finish
@@ -56,7 +57,8 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
     module, model = plan.build()
     batches = TrainingBatches(plan.dataset, split, settings.data, model.preprocessing, settings.seed, stylize)
     guests = GuestBatches(plan.new_pictures, batches, plan.dataset, plan.device) if plan.new_pictures else None
-    average = WeightAverage(model.backbone, settings, batches) if settings.average.kind != "none" else None
+    kind = SWAD if settings.average.kind == "swad" else WeightAverage
+    average = kind(model.backbone, settings, batches) if settings.average.kind != "none" else None
     selection = Selection(model, split.val, settings, average)
     callbacks: list[Callback | None] = [
         FiniteGuard(),

@@ -93,7 +93,7 @@ def _place(path: str, target: str) -> Path:
 
 def _unlabelled_in(place: Path) -> list[Sample]:
     with about("adaptation.unlabelled"):
-        if not (paths := find_images(place)):
+        if not (paths := [place] if place.is_file() else find_images(place)):
             raise UserError(f"{place} holds no pictures")
     return [Sample(str(path), "unlabelled", "", str(path)) for path in paths]
 
