@@ -4,10 +4,11 @@ import hashlib
 import io
 import json
 import lzma
+import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,55 +16,50 @@ import pyarrow
 import pyarrow.parquet
 from PIL import Image
 
-from sagnet_rp.data.images import SUFFIXES
+from sagnet_rp.data.archives import unpack_tar, unpack_zip
+from sagnet_rp.data.destination import Destination
+from sagnet_rp.data.walk import SUFFIXES
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.progress import progress, track
+from sagnet_rp.files.progress import progress
 
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, pyarrow.ArrowException)
+ROWS_AT_ONCE = 32
 
 
 def unpack(file: Path, folder: Path, classes: Sequence[str] = ()) -> None:
     """Add the contents of `file` to `folder`. `classes` names a Parquet file's labels, if it does not itself."""
+    destination = Destination(file, folder)
     try:
         if file.suffix.lower() == ".parquet":
-            _unpack_parquet(file, folder, classes)
-        elif zipfile.is_zipfile(file) or file.suffix.lower() == ".zip":
-            with zipfile.ZipFile(file) as archive:
-                _require_inside(file, archive.namelist())
-                archive.extractall(folder, track(archive.namelist(), f"Unpacking {file.name}"))
+            _unpack_parquet(file, destination, classes)
+        elif file.suffix.lower() == ".zip" or (zipfile.is_zipfile(file) and not tarfile.is_tarfile(file)):
+            unpack_zip(file, destination)
         else:
-            with tarfile.open(file) as tar:
-                _require_inside(file, tar.getnames())
-                tar.extractall(folder, track(tar.getmembers(), f"Unpacking {file.name}"), filter="data")
-    except tarfile.FilterError as error:
-        raise UserError(f"{file}: refused, since {error}") from None
-    except DAMAGE as error:
-        reason = str(error).splitlines()[0].rstrip(":")
+            unpack_tar(file, destination)
+    except NotImplementedError as error:  # such as Deflate64, with which Windows packs large folders
+        raise UserError(f"{file}: {error}. Unpack it yourself, and give the folder as data.root") from None
+    except (*DAMAGE, OSError, ValueError) as error:
+        if isinstance(error, UserError) or getattr(error, "errno", None):  # gzip and bz2 raise OSErrors without one
+            raise
+        reason = str(error).partition("\n")[0].rstrip(":")
         raise UserError(f"{file} is damaged, or is no zip, tar or Parquet file: {reason}") from None
 
 
-def _require_inside(file: Path, names: Iterable[str]) -> None:
-    for name in names:
-        path = PurePosixPath(name.replace("\\", "/"))
-        if path.is_absolute() or ".." in path.parts:
-            raise UserError(f"{file}: refused, since {name!r} would land outside the folder")
-
-
-def _unpack_parquet(file: Path, folder: Path, classes: Sequence[str]) -> None:
+def _unpack_parquet(file: Path, destination: Destination, classes: Sequence[str]) -> None:
     """Rows of `image` (bytes and path), `domain` and `label` become `<domain>/<label>/<path>`."""
-    table = pyarrow.parquet.ParquetFile(file)
+    table = pyarrow.parquet.ParquetFile(pyarrow.OSFile(os.fsencode(file)))  # by name, pyarrow takes only UTF-8
     columns = ["image", "domain", "label"]
     if missing := [name for name in columns if name not in table.schema_arrow.names]:
         raise UserError(f"{file} has no column {missing[0]!r}; it needs {', '.join(columns)}")
     names = {"label": dict(enumerate(classes)), "domain": {}} | _category_names(table)
     with progress(f"Unpacking {file.name}", table.metadata.num_rows) as advance:
-        for row in (row for rows in table.iter_batches(256, columns=columns) for row in rows.to_pylist()):
+        for row in (row for rows in table.iter_batches(ROWS_AT_ONCE, columns=columns) for row in rows.to_pylist()):
             image = row["image"] if isinstance(row["image"], dict) else {"bytes": row["image"]}
-            if None in (image.get("bytes"), row["domain"], row["label"]):
+            if not isinstance(image.get("bytes"), bytes) or row["domain"] in (None, "") or row["label"] in (None, ""):
                 raise UserError(f"{file}: a row lacks its image bytes, domain or label")
             place = [str(names[key].get(row[key], row[key])).replace("/", "_") for key in ("domain", "label")]
-            _require_inside(file, ["/".join(place)])
-            _write_new(folder.joinpath(*place), _file_name(image, file), image["bytes"])
+            destination.expect(len(image["bytes"]), 1)
+            _write_new(destination.place("/".join([*place, str(_file_name(image, file))])), image["bytes"])
             advance()
 
 
@@ -80,13 +76,12 @@ def _file_name(image: dict[str, Any], file: Path) -> PurePosixPath:
         return name
     try:
         return PurePosixPath(f"{name}.{Image.open(io.BytesIO(image['bytes'])).format}".lower())
-    except Image.UnidentifiedImageError:
+    except (Image.UnidentifiedImageError, Image.DecompressionBombError):
         raise UserError(f"{file}: the image {name} is not a picture in a known format") from None
 
 
-def _write_new(folder: Path, name: PurePosixPath, content: bytes) -> None:
+def _write_new(path: Path, content: bytes) -> None:
     """Two different images of one name are both kept."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / name).exists():
-        name = name.with_stem(f"{name.stem}-{hashlib.sha256(content).hexdigest()[:12]}")
-    (folder / name).write_bytes(content)
+    if path.exists():
+        path = path.with_stem(f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}")
+    path.write_bytes(content)
