@@ -1,0 +1,108 @@
+"""Any folder or CSV of pictures from several domains."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from typing import Any, ClassVar
+
+import torch
+from pytorch_lightning import LightningDataModule
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch.utils.data import DataLoader
+
+from datamodules.loaders import EpochNumbers, TrainingLoader, Views
+from sagnet_rp.data.batches import TrainingBatches
+from sagnet_rp.data.dataset import Dataset
+from sagnet_rp.data.preprocessing import Preprocessing
+from sagnet_rp.data.sources import open_dataset
+from sagnet_rp.data.splits import ByDomain, Split, make_split, members_of
+from sagnet_rp.errors import UserError
+from sagnet_rp.settings.loading import load_settings
+from sagnet_rp.settings.train import TrainSettings
+
+
+class DomainImages(LightningDataModule):
+    """Trains and validates on the source domains, and tests on the held-out ones.
+
+    Every loader gives `(images, labels, domains)`: normalised `(B, 3, size, size)` images, and positions in `classes`
+    and in `domains`. A training batch has `per_domain` augmented pictures of each source, and an epoch has about as
+    many pictures as the sources together.
+
+    Args:
+        root: A folder of `<domain>/<class>/` pictures in any known layout, or a CSV.
+        config: A shipped config's name or a YAML file, of which the `data` group is used.
+        seed: Seed of the batches and their augmentation.
+        mean: What is subtracted from each channel, of values from 0 to 1.
+        std: What each channel is then divided by.
+        eval_batch_size: Pictures in a validation or test batch.
+        **settings: Any setting under `data`, such as `target="sketch"`, `size=128` or `augment={"hue": 0}`.
+    """
+
+    recipe: ClassVar[str | None] = None
+
+    def __init__(
+        self,
+        root: str | PathLike[str] | None = None,
+        *,
+        config: str | PathLike[str] | None = None,
+        seed: int = 0,
+        mean: Sequence[float] = IMAGENET_DEFAULT_MEAN,
+        std: Sequence[float] = IMAGENET_DEFAULT_STD,
+        eval_batch_size: int = 64,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        given = {f"data.{name}": value for name, value in (settings | ({"root": root} if root else {})).items()}
+        self.settings = load_settings(TrainSettings, *filter(None, [self.recipe, config]), **given).data
+        self.preprocessing = Preprocessing.from_settings(self.settings, {"mean": mean, "std": std})
+        self.seed, self.eval_batch_size = seed, eval_batch_size
+
+    @cached_property
+    def files(self) -> Dataset:
+        return open_dataset(self.settings)
+
+    @cached_property
+    def split(self) -> Split:
+        """The files of `train`, `val` and `target`, each by domain."""
+        return make_split(self.files, self.settings)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.files.classes
+
+    @property
+    def domains(self) -> list[str]:
+        """The sources, and then the targets."""
+        return [*self.split.train, *self.split.target]
+
+    def prepare_data(self) -> None:
+        """Download the dataset if need be, and stop early at a mistake in it."""
+        _ = self.split
+
+    @cached_property
+    def _batches(self) -> TrainingBatches:
+        return TrainingBatches(self.files, self.split, self.settings, self.preprocessing, self.seed)
+
+    def train_dataloader(self) -> TrainingLoader:
+        trainer = self.trainer
+        rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        count = -(-len(members_of(self.split.train)) // (self._batches.share * len(self.split.train)))
+        numbers = EpochNumbers(range(count), processes, rank, shuffle=False)
+        numbers.set_epoch(trainer.current_epoch if trainer else 0)
+        return TrainingLoader(self._batches, numbers, trainer.strategy.root_device if trainer else torch.device("cpu"))
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.split.val)
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        if not self.split.target:
+            raise UserError(f"no domain is held out for testing: give `target`, one of {', '.join(self.domains)}")
+        return self._loader(self.split.target)
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
+
+    def _loader(self, part: ByDomain) -> DataLoader[Any]:
+        label_of, domain_of = ({name: n for n, name in enumerate(names)} for names in (self.classes, self.domains))
+        rows = [(sample.path, label_of[sample.label], domain_of[sample.domain]) for sample in members_of(part)]
+        return Views(rows, self.preprocessing).loader(self.eval_batch_size, self.settings.workers)
