@@ -1,22 +1,24 @@
 """usage: sagnet-rp data check DIR | download NAME  [--help]
 
-check     count a dataset's pictures, find unreadable files and leaks, and draw a contact sheet
+check     count a dataset's pictures, find unreadable files, leaks and gaps, and draw a contact sheet
 download  fetch pacs, office_home or cue_conflict, or import a zip, tar or Parquet file"""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from sagnet_rp.cli.output import print_json, print_table
+from sagnet_rp.cli.help import settings_of
+from sagnet_rp.cli.output import print_json, print_lines, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.text import printable
 from sagnet_rp.settings.base import Settings
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.settings.train import TrainSettings, is_within
 
 SHOWN = 20  # problems of each kind
-SPLIT_SETTINGS = ("target", "sources", "split", "val_fraction", "split_seed")
+USED = ("columns", "target", "sources", "split", "val_fraction", "split_seed", "value_range", "broken")
 
 
 class _Data(Settings):
@@ -37,8 +39,7 @@ def _check(argv: Sequence[str]) -> int:
     parser = command_parser("data check", "Check a dataset. The exit status is 1 if a file is unreadable or leaks.")
     parser.add_argument("root", type=Path, metavar="DIR", help="A dataset's folder, or its CSV.")
     parser.add_argument("--sheet", type=Path, default=Path("contact-sheet.png"), help="Default: %(default)s.")
-    unused = [f"data.{name}" for name in DataSettings.model_fields if name not in SPLIT_SETTINGS]
-    unused += [f"data.augment.{name}" for name in type(DataSettings().augment).model_fields]
+    unused = [name for name, _ in settings_of(_Data) if not is_within(name, [f"data.{used}" for used in USED])]
     add_settings(parser, _Data, without=unused)
     args = parser.parse_args(argv)
     settings = resolve(TrainSettings, args.config, overrides(args) | {"data.root": args.root}).data
@@ -53,22 +54,23 @@ def _check(argv: Sequence[str]) -> int:
     rows = [[label, *(count[label] for count in counts)] for label in next(iter(counts))]
     rows.append(["= all", *(sum(count.values()) for count in counts)])
     rows += [[f"= {role}", *(count[role] for count in roles)] for role in ("train", "val", "target")]
-    print_table(
-        ["Class", *report.counts], rows, f"{report.root}: {report.images} pictures, {report.split or 'no'} split"
-    )
+    print_table(["Class", *report.counts], rows, f"{report.layout} Split: {report.split or 'none'}.")
     described = [
-        (d, " = ".join(f"{file} ({role})" for file, role in zip(d.files, d.roles, strict=True)))
+        (d, (" = " if d.exact else " ~ ").join(f"{file} ({role})" for file, role in zip(d.files, d.roles, strict=True)))
         for d in report.duplicates
     ]
     _list("Errors", report.errors)
+    _list("Warnings", report.warnings)
     _list("Duplicates that leak", [text for duplicate, text in described if duplicate.leaks])
     _list("Duplicates with different labels", [text for duplicate, text in described if duplicate.labels_differ])
-    print(f"Sets of duplicates in all: {len(described)}\nContact sheet: {report.sheet}")
+    copies = [text for d, text in described if not (d.exact or d.leaks or d.labels_differ)]
+    _list("Other resized or recompressed duplicates", copies)
+    print_lines(f"Sets of duplicates in all: {len(described)}", f"Contact sheet: {report.sheet}")
     return int(not report.is_clean)
 
 
 def _list(title: str, lines: list[str]) -> None:
-    print(f"{title}: {len(lines)}", *(f"  {line}" for line in lines[:SHOWN]), sep="\n")
+    print_lines(f"{title}: {len(lines)}", *(f"  {printable(line)}" for line in lines[:SHOWN]))
     if len(lines) > SHOWN:
         print("  --json lists them all")
 
@@ -88,5 +90,5 @@ def _download(argv: Sequence[str]) -> int:
     from sagnet_rp.data.sources import BUILDERS, fetch
 
     folder = fetch(name.replace("-", "_") if name.replace("-", "_") in BUILDERS else name, args.out, args.files)
-    print_json({"folder": folder}) if args.json else print(folder)
+    print_json({"folder": folder}) if args.json else print_lines(folder)
     return 0

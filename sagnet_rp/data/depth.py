@@ -13,6 +13,7 @@ from sagnet_rp.files.progress import notice
 ValueRange = tuple[float, float]
 WHITE = 65535
 DIM = 2**14  # cameras and scanners store 10, 12 or 14 bits in 16
+BRIGHTEST = "brightest 16-bit value"  # a key of `Image.info`, where no range was given
 OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 told_of_dim = threading.Lock()  # taken by the first picture that is dim, so that a folder of them gives one notice
 
@@ -60,15 +61,16 @@ def to_eight_bits(
     if value_range is None:
         if low < black or high > white:
             raise UserError(f"its values run from {low:g} to {high:g}: name black and white with --data.value_range")
-        if white == WHITE and 0 < high < DIM and told_of_dim.acquire(blocking=False):
-            notice(dim_warning(name, int(high)))
+        if white == WHITE:
+            image.info[BRIGHTEST] = int(high)
+            if 0 < high < DIM and told_of_dim.acquire(blocking=False):
+                notice(dim_warning(name, int(high)))
         if colour is not None:
             return image
     values -= black
     values *= 255 / (white - black)
     scaled = Image.fromarray(np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8))
-    if colour is not None:
-        scaled.info = image.info
+    scaled.info = {key: value for key, value in image.info.items() if key != "transparency"}
     if image.mode == "RGBA":
         scaled.putalpha(image.getchannel("A"))
     return scaled

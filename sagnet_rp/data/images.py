@@ -8,7 +8,7 @@ from typing import BinaryIO, TypeVar
 from PIL import ExifTags, Image, ImageFile
 
 from sagnet_rp.data.depth import ValueRange, has_deep_colour, is_deep_grey, join_low_bytes, to_eight_bits
-from sagnet_rp.data.metadata import JPEG_END, orientation, without_metadata
+from sagnet_rp.data.metadata import JPEG_END, ORIENTATION_KEYS, orientation, without_metadata
 from sagnet_rp.data.threads import reserve_pixels
 from sagnet_rp.data.walk import SUFFIXES, find_images
 from sagnet_rp.errors import UserError
@@ -61,7 +61,7 @@ def upright_rgb(image: Image.Image, value_range: ValueRange | None = None, name:
     image.load()
     if turn := TURNS.get(orientation(image)):
         image = image.transpose(turn)
-        image.info = {key: value for key, value in image.info.items() if key in ("transparency", "icc_profile")}
+        image.info = {key: value for key, value in image.info.items() if key not in ORIENTATION_KEYS}
     if is_deep_grey(image):
         image = to_eight_bits(image, None, value_range, name)
     if image.has_transparency_data:

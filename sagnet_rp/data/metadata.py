@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 PNG_START, JPEG_START, JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9"
 PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 JPEG_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xef\xfe])")
+ORIENTATION_KEYS = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # of `Image.info`
 START_OF_SCAN, FIRST_NOTE = 0xDA, 0xE0
 
 
