@@ -1,5 +1,7 @@
+import json
 import shutil
 
+import numpy as np
 from PIL import Image
 
 
@@ -20,3 +22,27 @@ def test_unreadable_files_and_leaks_are_named(cli, pictures, tmp_path):
     for expected in ("photo/owl/1.png: not a picture", "that leak: 1", "sketch/dog/copy.bmp (target)", "in all: 2"):
         assert expected in outcome.out
     assert "different labels: 1" in outcome.out and "harmless" not in outcome.out
+
+
+def test_gaps_and_a_thin_validation_set_are_warned_of(cli, pictures, tmp_path):
+    root = shutil.copytree(pictures, tmp_path / "data")
+    for folder in ("art/owl", "photo/owl"):
+        shutil.rmtree(root / folder)
+    Image.fromarray(np.full((32, 32), 4095, np.uint16)).save(root / "photo/cat/deep.tif")
+    report = cli("data", "check", root, "--data.target=sketch", "--sheet", tmp_path / "s.png", "--json").json
+    expected = ["photo: 16-bit", "art lacks the class owl", "photo lacks", "No source trains", "with 4 pictures"]
+    assert all(part in warning for part, warning in zip(expected, report["warnings"], strict=True))
+
+
+def test_resized_and_recompressed_copies_are_found_and_other_pictures_are_not(cli, pictures, tmp_path):
+    root = shutil.copytree(pictures, tmp_path / "data")
+    scene = Image.open(root / "art/cat/0.png").crop((0, 0, 8, 6)).resize((200, 150), Image.Resampling.BICUBIC)
+    scene.save(root / "art/cat/scene.png")
+    scene.resize((90, 68)).save(root / "sketch/cat/small.jpg")
+    scene.save(root / "sketch/cat/rough.jpg", quality=25)
+    scene.paste("white", (20, 20, 40, 40))
+    scene.save(root / "sketch/dog/same scene with a spot.png")
+    outcome = cli("data", "check", root, "--data.target=sketch", "--sheet", tmp_path / "s.png", "--json")
+    (found,) = json.loads(outcome.out)["duplicates"]
+    assert found["files"] == ["art/cat/scene.png", "sketch/cat/rough.jpg", "sketch/cat/small.jpg"]
+    assert found["leaks"] and not found["exact"] and outcome.status == 1

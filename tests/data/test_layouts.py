@@ -137,3 +137,62 @@ def test_real_pacs_has_the_published_counts(shared):
         "photo": [1499, 171, 1670],
         "sketch": [3531, 398, 3929],
     }
+
+
+@pytest.mark.parametrize("inner", ["images", "frames"])
+def test_office_31s_layout(make_pictures, tmp_path, inner):
+    make_pictures(tmp_path, [f"{domain}/{inner}" for domain in DOMAINS], count=1)
+    (tmp_path / "art/annotations").mkdir()
+    dataset = find_dataset(tmp_path)
+    assert (dataset.domains, dataset.classes, dataset.warnings) == (DOMAINS, CLASSES, [])
+    assert f"{tmp_path}/<domain>/{inner}/<class>: 9 pictures" in dataset.layout
+
+
+def test_a_site_with_one_class_in_folders_of_its_own_keeps_that_class(make_pictures, tmp_path):
+    make_pictures(tmp_path, ["a"], count=1)
+    make_pictures(tmp_path, ["b/cat"], ["litter 1", "litter 2"], count=1)
+    assert find_dataset(tmp_path).classes == CLASSES
+
+
+def test_a_single_class_is_refused(make_pictures, tmp_path):
+    with pytest.raises(UserError, match=r"single class, 'images'.*Domains, from <domain>: art, photo, sketch"):
+        split_of(make_pictures(tmp_path, classes=["images"], count=2))
+
+
+def test_what_plays_no_part_or_may_be_misread_is_named(make_pictures, tmp_path):
+    make_pictures(tmp_path, ["train/art", "train/photo", "test/art"], count=1)
+    for name in ("art_train.txt", "image_list/art.txt", "splits/fold1.txt", "train/labels.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("art/cat/0.png 0\n")
+    (tmp_path / "LICENSE.txt").write_text("Free for research.")
+    (tmp_path / "train/stray.jpg").touch()
+    (tmp_path / "sketch").symlink_to("/no/such/disk")
+    deeper, loose, dangling, lists = find_dataset(tmp_path).warnings
+    assert "test/art/cat/0.png counts as 'art'" in deeper and "stray.jpg" in loose and "sketch" in dangling
+    assert all(name in lists for name in ("art_train.txt", "image_list/art.txt", "fold1.txt", "labels.csv"))
+    assert "LICENSE" not in lists
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        {"art/cat/up": ".."},
+        {"art/cat/top": "../..", "art/cat/beyond": "../../.."},
+        {"art/up": "..", "art/here": ".", "here": ".", "up": ".."},
+        {"art/cat/self": "self", "art/cat/a": "b", "art/cat/b": "a"},
+    ],
+)
+def test_links_that_loop_change_nothing(pictures, tmp_path, links):
+    root = shutil.copytree(pictures, tmp_path / "data")
+    for link, target in links.items():
+        (root / link).symlink_to(target)
+    assert find_dataset(root).fingerprint == find_dataset(pictures).fingerprint
+
+
+def test_a_folder_that_a_link_repeats_is_named(pictures, tmp_path):
+    root = shutil.copytree(pictures, tmp_path / "data")
+    (root / "latest").symlink_to("photo")
+    assert "read twice" in find_dataset(root).warnings[0]
+    (root / "art/cat/friends").symlink_to("../dog")
+    with pytest.raises(UserError, match=r"art/cat/friends and .*art/dog are one folder"):
+        find_dataset(root)
