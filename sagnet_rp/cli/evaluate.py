@@ -1,40 +1,40 @@
-"""Accuracy of a run by domain and class, and a picture of its confusion matrices."""
+"""Score a run by domain and class. Writes its predictions, its confusion matrices and a page of its mistakes."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from sagnet_rp.cli.output import percent, print_json, print_table
-from sagnet_rp.cli.parsing import command_parser
+from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
+from sagnet_rp.settings.evaluate import EvaluateSettings
 
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("evaluate", __doc__)
     parser.add_argument("run", type=Path, help="A finished run folder.")
-    parser.add_argument("--data.root", dest="root", type=Path, help="Where the data is; by default where it was.")
     parser.add_argument(
-        "--data.target", dest="targets", nargs="+", default=[], help="Score all images of these domains instead."
+        "--out", type=Path, help="The folder for the files; by default RUN, or RUN/evaluations/ID for other pictures."
     )
-    parser.add_argument("--plot", type=Path, help="The picture; by default RUN/confusion.png.")
+    parser.add_argument("--plot", type=Path, help="The picture; by default confusion.png in that folder.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+    add_settings(parser, EvaluateSettings)
     args = parser.parse_args(argv)
 
     from sagnet_rp.deploy.evaluate import evaluate
-    from sagnet_rp.training.scores import domain_scores
 
-    evaluation = evaluate(args.run, args.root, args.targets, args.device)
-    plot = args.plot or args.run / "confusion.png"
-    found = {**evaluation.summary(), **evaluation.details(), "plot": str(plot)}
+    found = evaluate(args.run, *args.config, out=args.out, plot=args.plot, device=args.device, **overrides(args))
     if args.json:
-        print_json(found)
-    else:
-        confusions = evaluation.val | evaluation.target
-        scores = [domain_scores(confusion) for confusion in confusions.values()]
-        rows = [
-            [name, *(percent(shares[name]) for shares in found["class_accuracy"].values())] for name in found["classes"]
-        ]
-        rows += [[f"= {name.replace('_', ' ')}", *(percent(score[name]) for score in scores)] for name in scores[0]]
-        rows.append(["= images", *(int(confusion.sum()) for confusion in confusions.values())])
-        header = [f"{name}\n{'held out' if name in evaluation.target else 'validation'}" for name in confusions]
-        notes = [f"Source validation: {percent(found['val_accuracy'])}%."] if evaluation.val else []
-        print_table(["Accuracy %", *header], rows, notes=[*notes, f"Confusion matrices: {plot}"])
-    evaluation.plot(plot)
+        print_json(asdict(found))
+        return
+    scores = list(found.scores.values())
+    rows = [[name, *(percent(shares[name]) for shares in found.class_accuracy.values())] for name in found.classes]
+    rows += [[f"= {name.replace('_', ' ')}", *(percent(score[name]) for score in scores)] for name in scores[0]]
+    rows.append(["= images", *map(str, found.images.values())])
+    notes = [f"Source validation: {percent(found.val_accuracy)}%."] if found.source_accuracy else []
+    notes += [
+        f"On the {found.unseen_images[domain]} pictures of {domain} that adapt did not see: {percent(share)}%."
+        for domain, share in found.unseen_accuracy.items()
+    ]
+    files = {"Page": found.report, "Predictions": found.predictions, "Confusion matrices": found.plot}
+    notes += [f"{name}: {path}" for name, path in (files | {"Kept for report": found.kept}).items() if path]
+    print_table(["Accuracy %", *(f"{domain}\n{role}" for domain, role in found.roles.items())], rows, notes=notes)

@@ -1,9 +1,10 @@
 """Write a run's plain backbone, with its class names and preprocessing, for timm and for ONNX runtimes."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
-from sagnet_rp.cli.output import print_json
+from sagnet_rp.cli.output import print_json, print_lines
 from sagnet_rp.cli.parsing import command_parser
 
 
@@ -17,8 +18,8 @@ def main(argv: Sequence[str]) -> None:
 
     from sagnet_rp.deploy.export import export
 
-    files = export(args.run, args.out or args.run / "export", args.format, args.overwrite)
+    exported = export(args.run, args.out, format=args.format, overwrite=args.overwrite)
     if args.json:
-        print_json({"files": files})
+        print_json(asdict(exported))
     else:
-        print(*files, sep="\n")
+        print_lines(*exported.files)

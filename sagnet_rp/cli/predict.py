@@ -1,15 +1,21 @@
 """Label pictures with a run's model. Unreadable files are named at the end, with exit status 2."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import command_parser
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.tables import csv_text, write_csv
+from sagnet_rp.files.tables import csv_text
+
+if TYPE_CHECKING:
+    from sagnet_rp.deploy.predict import Prediction, Predictions
 
 RUNNERS_UP = 2
+ENOUGH_TO_ESTIMATE = 20  # pictures
 
 
 def main(argv: Sequence[str]) -> int:
@@ -19,33 +25,54 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--csv", nargs="?", const="-", metavar="FILE", help="Every class's probability as CSV: to FILE, or printed."
     )
+    parser.add_argument("--trust", action="store_true", help="Add confidence, unfamiliar and abstained to the CSV.")
+    parser.add_argument(
+        "--max-error",
+        type=float,
+        metavar="SHARE",
+        help="Abstain so that at most this share of labels, such as 0.05, was wrong in validation. Implies --trust.",
+    )
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
     args = parser.parse_args(argv)
     if args.csv == "-" and args.json:
         parser.error("--json and --csv cannot both print: give --csv a file")
-    if args.csv not in (None, "-") and not args.csv.lower().endswith(".csv"):
-        parser.error(f"--csv {args.csv}: the file's name must end in .csv")
+    file = None if args.csv == "-" else args.csv
+    if file is not None and not file.lower().endswith(".csv"):
+        parser.error(f"--csv {file}: the file's name must end in .csv")
 
     from sagnet_rp.deploy.predict import predict
 
-    found = predict(args.run, args.paths, args.device)
-    header = ["path", "label", "probability", *(f"p({name})" for name in found.classes)]
-    rows = ([one.path, one.label, one.probability, *one.probabilities.values()] for one in found.predictions)
-    if args.csv == "-":
-        print(csv_text(header, rows), end="")
-    elif args.csv:
-        write_csv(Path(args.csv), header, rows)
-        notice(f"Wrote {len(found.predictions)} predictions to {args.csv}")
+    found = predict(args.run, args.paths, max_error=args.max_error, trust=args.trust, csv=file, device=args.device)
+    if file:
+        notice(f"Wrote {len(found.predictions)} predictions to {file}")
     if args.json:
         print_json(asdict(found))
-    elif not args.csv:
-        shown = [[one.path, one.label, percent(one.probability), _next(one.probabilities)] for one in found.predictions]
-        print_table(["Picture", "Label", "%", "Next"], shown)
-    for error in found.errors:
-        notice(f"error: {error}")
+    elif args.csv == "-":
+        print(csv_text(*found.table(args.trust or args.max_error is not None)), end="")
+    elif not file:
+        print_table(["Picture", "Label", "%", "Next", "Calibrated %", "Note"], map(_row, found.predictions))
+    for line in [*_summary(found), *(f"error: {error}" for error in found.errors)]:
+        notice(line)
     return 2 if found.errors else 0
 
 
-def _next(probabilities: dict[str, float]) -> str:
-    ranked = sorted(probabilities.items(), key=lambda pair: -pair[1])
-    return ", ".join(f"{name} {percent(share)}" for name, share in ranked[1 : 1 + RUNNERS_UP])
+def _row(one: "Prediction") -> list[str]:
+    ranked = sorted(one.probabilities.items(), key=lambda pair: -pair[1])
+    others = ", ".join(f"{name} {percent(share)}" for name, share in ranked[1 : 1 + RUNNERS_UP])
+    note = ", ".join(filter(None, [one.unfamiliar, "abstained" if one.abstained else None]))
+    return [one.path, one.label, percent(one.probability), others, percent(one.confidence), note]
+
+
+def _summary(found: "Predictions") -> list[str]:
+    lines, pictures = [], len(found.predictions)
+    if odd := Counter(one.unfamiliar for one in found.predictions if one.unfamiliar):
+        kinds = ", ".join(f"{count} {kind}" for kind, count in odd.most_common())
+        lines.append(f"Unlike the training pictures: {odd.total()} of {pictures} ({kinds}).")
+    if found.coverage is not None:
+        lines.append(
+            f"Accepted {percent(found.coverage)}% of the labels. "
+            f"The error rate of {percent(found.max_error)}% held in validation; at a new site expect a higher one."
+        )
+    if found.estimated_accuracy is not None and pictures >= ENOUGH_TO_ESTIMATE:
+        lines.append(f"Estimated accuracy: {found.estimated_accuracy:.0%}. At a new site this tends to be too high.")
+    return lines

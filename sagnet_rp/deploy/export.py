@@ -2,39 +2,58 @@
 
 import json
 import logging
+import shutil
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from safetensors.torch import save
 
+from sagnet_rp.data.sides import SIDES
+from sagnet_rp.deploy.pictures import StrPath
+from sagnet_rp.deploy.trust import calibration_of, folder_of
+from sagnet_rp.deploy.writing import files_read_by
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.atomic import atomic
+from sagnet_rp.files.atomic import atomic, refuse_overwriting
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.tables import write_json
+from sagnet_rp.formats import FORMAT
 from sagnet_rp.models.backbones import size_arguments
 from sagnet_rp.models.classifier import Classifier, load_model, plain_weights
 from sagnet_rp.settings.loading import Tree
 
-FORMAT = 1
+KINDS = ("safetensors", "onnx")
 NEEDS_ONNX = "ONNX needs an extra: pip install 'sagnet-rp[onnx]'"
 
 
-def export(run: Path, out: Path, formats: Sequence[str] = (), overwrite: bool = False) -> list[Path]:
-    """Writes `config.json`, and `model.safetensors` or `model.onnx`; by default both, if the ONNX extra is there."""
-    has_onnx = find_spec("onnxscript") is not None
-    if "onnx" in formats and not has_onnx:
-        raise UserError(NEEDS_ONNX)
-    if not formats and not has_onnx:
-        notice(f"Writing safetensors alone. {NEEDS_ONNX}")
-    formats = formats or ["safetensors", "onnx"][: 1 + has_onnx]
-    model = load_model(run)
-    files = [out / f"model.{kind}" for kind in dict.fromkeys(formats)]
-    config = out / "config.json"
-    if not overwrite and (taken := [file for file in (*files, config) if file.exists()]):
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    files: list[Path]
+    """The models, and `config.json`."""
+    calibrated: bool
+    """Whether they carry the temperature and the thresholds."""
+
+
+def export(
+    run: StrPath, out: StrPath | None = None, *, format: str | Sequence[str] = (), overwrite: bool = False
+) -> Exported:
+    """Write `config.json` and the model to `out`, by default `RUN/export`.
+
+    `format` is `safetensors`, `onnx` or both; by default both, if the ONNX extra is there.
+    """
+    kinds, run = _kinds([format] if isinstance(format, str) else format), Path(run).expanduser()
+    model, folder = load_model(run), folder_of(run)
+    out = Path(out).expanduser() if out else folder.path / "export"
+    files = [*(out / f"model.{kind}" for kind in kinds), out / "config.json"]
+    if not overwrite and (taken := [file for file in files if file.exists()]):
         raise UserError(f"{taken[0]} exists: choose another --out, or give --overwrite")
+    for file in files:
+        refuse_overwriting(file, [run, *files_read_by(folder)])
 
     described = timm_config(model)
     metadata = {
@@ -42,14 +61,30 @@ def export(run: Path, out: Path, formats: Sequence[str] = (), overwrite: bool = 
         "classes": json.dumps(model.classes),
         "preprocessing": json.dumps(described["pretrained_cfg"]),
     }
-    for file in files:
-        with atomic(file) as partial:
-            if file.suffix == ".onnx":
-                _write_onnx(model, partial, metadata)
-            else:
-                partial.write_bytes(save(plain_weights(model.backbone), metadata))
-    write_json(config, described)
-    return [*files, config]
+    if calibration := calibration_of(folder, model):
+        described["calibration"] = calibration.model_dump()
+        metadata["calibration"] = json.dumps(described["calibration"])
+    with ExitStack() as together:  # a full disk leaves no new model beside an old one's config
+        partials = {file.suffix: together.enter_context(atomic(file)) for file in files}
+        if "safetensors" in kinds:
+            partials[".safetensors"].write_bytes(save(plain_weights(model.backbone), metadata))
+        if "onnx" in kinds:
+            _write_onnx(model, partials[".onnx"], metadata)
+        write_json(partials[".json"], described)
+        if (folder.path / SIDES).exists():  # for training that continues from the export
+            shutil.copyfile(folder.path / SIDES, together.enter_context(atomic(out / SIDES)))
+    return Exported(out, files, calibration is not None)
+
+
+def _kinds(asked: Sequence[str]) -> list[str]:
+    if unknown := [kind for kind in asked if kind not in KINDS]:
+        raise UserError(f"unknown format {unknown[0]!r}; choose from {', '.join(KINDS)}")
+    has_onnx = find_spec("onnxscript") is not None
+    if "onnx" in asked and not has_onnx:
+        raise UserError(NEEDS_ONNX)
+    if not asked and not has_onnx:
+        notice(f"Writing safetensors alone. {NEEDS_ONNX}")
+    return list(dict.fromkeys(asked or KINDS[: 1 + has_onnx]))
 
 
 def timm_config(model: Classifier) -> Tree:
@@ -64,7 +99,7 @@ def timm_config(model: Classifier) -> Tree:
         "model_args": size_arguments(model.name, preprocessing.size),
         "pretrained_cfg": {
             "input_size": [3, preprocessing.size, preprocessing.size],
-            "interpolation": "bilinear",
+            "interpolation": preprocessing.interpolation,
             "crop_pct": preprocessing.crop or 1.0,
             "crop_mode": "center" if preprocessing.crop else "squash",
             "mean": preprocessing.mean,

@@ -1,27 +1,37 @@
-"""Labels and probabilities for files and folders."""
+"""Labels and probabilities for files and folders, and how far to trust each."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
-
-from sagnet_rp.data.images import find_images
-from sagnet_rp.data.threads import attempt_each
+from sagnet_rp.deploy.pictures import Paths, Seen, StrPath, each_path, find_pictures, look_at
+from sagnet_rp.deploy.trust import calibration_of, folder_of
+from sagnet_rp.deploy.writing import files_read_by
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.progress import track
+from sagnet_rp.files.atomic import refuse_overwriting
+from sagnet_rp.files.progress import notice
+from sagnet_rp.files.tables import write_csv
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.models.classifier import load_model
-from sagnet_rp.training.scoring import BATCH
+from sagnet_rp.training.calibration import Calibration, Oddity
+
+if TYPE_CHECKING:
+    import pandas
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prediction:
     path: str
     label: str
     probability: float
+    """The network's own, as `probabilities` are."""
     probabilities: dict[str, float]
+    confidence: float | None = None
+    """The calibrated probability of `label`; None for a model without a calibration."""
+    unfamiliar: Oddity | None = None
+    """Why the picture is unlike those of training: it is blank, it is noise, or no class fits it well."""
+    abstained: bool = False
+    """At the error rate that was asked for, `label` should not be acted on."""
 
 
 @dataclass
@@ -30,28 +40,75 @@ class Predictions:
     predictions: list[Prediction] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """One for each file that could not be read."""
+    estimated_accuracy: float | None = None
+    """Over all the pictures, from their confidence alone."""
+    max_error: float | None = None
+    coverage: float | None = None
+    """The share of pictures on which the model did not abstain, if it was given `max_error`."""
+
+    def table(self, trust: bool = True) -> tuple[list[str], list[list[object]]]:
+        """A header, and a row for each picture. `trust` adds confidence, unfamiliar and abstained."""
+        added = ["confidence", "unfamiliar", "abstained"] if trust else []
+        header = ["path", "label", "probability", *(f"p({name})" for name in self.classes), *added]
+        return header, [
+            [one.path, one.label, one.probability, *one.probabilities.values(), *(getattr(one, key) for key in added)]
+            for one in self.predictions
+        ]
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        import pandas
+
+        header, rows = self.table()
+        return pandas.DataFrame(rows, columns=header)
 
 
-def predict(run: Path, paths: Sequence[Path], device: str = "auto") -> Predictions:
-    files = [file for path in paths for file in _pictures(path)]
+def predict(
+    run: StrPath,
+    *paths: Paths,
+    max_error: float | None = None,
+    trust: bool = False,
+    csv: StrPath | None = None,
+    device: str = "auto",
+) -> Predictions:
+    """Label the pictures in `paths`, which are files or folders, with a run's model.
+
+    With `max_error` it abstains on unfamiliar pictures, and below the confidence at which at most that share of the
+    validation pictures' labels was wrong. That, or `trust`, insists on a calibration and adds its columns to `csv`.
+    """
+    if max_error is not None and not 0 <= max_error < 1:
+        raise UserError(f"--max-error is a share from 0 to below 1, such as 0.05, and not {max_error}")
+    run, trust = Path(run).expanduser(), trust or max_error is not None
+    files, folder = find_pictures(each_path(paths)), folder_of(run)
     model = load_model(run).to(pick_device(device))
-    found = Predictions(model.classes)
-    read = zip(files, track(attempt_each(model.preprocessing.view, files), "Predicting", len(files)), strict=True)
-    while batch := list(islice(read, BATCH)):
-        found.errors += [str(view) for _, view in batch if isinstance(view, UserError)]
-        if good := [(file, view) for file, view in batch if not isinstance(view, UserError)]:
-            shares = model.logits_of([torch.stack([view for _, view in good])]).softmax(1).tolist()
-            for (file, _), row in zip(good, shares, strict=True):
-                by_class = dict(zip(model.classes, row, strict=True))
-                found.predictions.append(
-                    Prediction(str(file), max(by_class, key=by_class.__getitem__), max(row), by_class)
-                )
+    if csv:
+        refuse_overwriting(Path(csv).expanduser(), [*files, run, *files_read_by(folder)])
+    calibration = calibration_of(folder, model, required=trust)
+
+    seen = look_at(model, files, "Predicting")
+    found = Predictions(model.classes, errors=seen.errors, max_error=max_error)
+    for file, row in zip(seen.files, seen.logits.softmax(1).tolist(), strict=True):
+        by_class = dict(zip(model.classes, row, strict=True))
+        found.predictions.append(Prediction(str(file), max(by_class, key=by_class.__getitem__), max(row), by_class))
+    if calibration and seen.files:
+        _judge(found, seen, calibration)
+    if csv:
+        write_csv(Path(csv).expanduser(), *found.table(trust))
     return found
 
 
-def _pictures(path: Path) -> list[Path]:
-    if not path.exists():
-        raise UserError(f"{path}: no such file or folder")
-    if pictures := find_images(path) if path.is_dir() else [path]:
-        return pictures
-    raise UserError(f"{path} holds no pictures")
+def _judge(found: Predictions, seen: Seen, calibration: Calibration) -> None:
+    least = 0.0 if found.max_error is None else calibration.least_confidence(found.max_error)
+    confidences = calibration.confidence(seen.logits).tolist()
+    oddities = calibration.oddities(seen.logits, seen.structures)
+    right = 0
+    for one, confidence, oddity in zip(found.predictions, confidences, oddities, strict=True):
+        one.confidence, one.unfamiliar = confidence, oddity
+        one.abstained = found.max_error is not None and not (oddity is None and confidence >= least)
+        right += confidence >= calibration.accuracy_confidence and oddity not in ("blank", "noise")
+    found.estimated_accuracy = right / len(confidences)
+    if found.max_error is not None:
+        found.coverage = sum(not one.abstained for one in found.predictions) / len(confidences)
+        if least > 1:
+            notice("Even the surest validation pictures were wrong more often than that, so no label is accepted.")
+        elif found.max_error * calibration.pictures < 1:
+            notice(f"{calibration.pictures} validation pictures are too few to show an error rate as low as that.")

@@ -16,6 +16,7 @@ from sagnet_rp.errors import UserError
 from sagnet_rp.files.tables import write_json
 from sagnet_rp.formats import FORMAT, read_json
 from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.training.scoring import labels_of
 from sagnet_rp.training.structure import structure
 
 CALIBRATION = "calibration.json"
@@ -90,11 +91,11 @@ def read_calibration(run: Path) -> Calibration | None:
 def calibrate(model: Classifier, val: Mapping[str, Sequence[Sample]], logits: Mapping[str, Tensor]) -> Calibration:
     """From the logits that the model gave each source's validation pictures. It makes no pass of its own."""
     samples = [sample for members in val.values() for sample in members]
-    number_of = {name: number for number, name in enumerate(model.classes)}
-    labels = torch.tensor([number_of[sample.label] for sample in samples])
     spread = [sample.path for sample in samples[:: math.ceil(len(samples) / LOOKED_AT)]]
     structures = torch.cat([structure(views) for views in model.preprocessing.views(spread)])
-    return fit_calibration(torch.cat([logits[domain].cpu() for domain in val]), labels, structures)
+    return fit_calibration(
+        torch.cat([logits[domain].cpu() for domain in val]), labels_of(samples, model.classes), structures
+    )
 
 
 def fit_calibration(logits: Tensor, labels: Tensor, structures: Tensor) -> Calibration:

@@ -1,0 +1,28 @@
+import json
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def run(tiny_run, tmp_path):
+    """A copy of the finished run that a test may write into."""
+    stale = shutil.ignore_patterns("last.ckpt", "scores", "evaluations", "report.html", "predictions.csv", "*.png")
+    return shutil.copytree(tiny_run, tmp_path / "run", ignore=stale)
+
+
+@pytest.fixture
+def old_run(run, pictures, tmp_path):
+    """That run as the first release stored it, on a copy of its data in `tmp_path/data`."""
+    for name in ("calibration.json", "split.json"):
+        (run / name).unlink(missing_ok=True)
+    record = json.loads((run / "run.json").read_text())
+    record["inputs"].pop("pictures", None)
+    record["settings"]["data"]["root"] = str(shutil.copytree(pictures, tmp_path / "data"))
+    (run / "run.json").write_text(json.dumps(record))
+    return run
+
+
+@pytest.fixture
+def contents():
+    return lambda folder: {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
