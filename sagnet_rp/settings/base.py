@@ -70,4 +70,6 @@ def _fitted(value: Any, annotation: Any) -> Any:
     kinds = get_args(annotation) or (annotation,)
     if isinstance(value, str) and value in NONE and NoneType in kinds:
         return None
+    if isinstance(value, str) and not value.isascii():
+        return str(value)  # pydantic takes a file name that is not UTF-8 only as a plain str
     return str(value) if isinstance(value, Path) and str in kinds else value

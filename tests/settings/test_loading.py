@@ -48,6 +48,12 @@ def test_python_says_what_flags_say():
     assert (python.method, python.model.sr.rp.matrix, python.model.sr.rp.rate) == ("sagnet", "fourier", 0.5)
 
 
+def test_a_name_need_not_be_utf8():
+    odd = "caf\udce9"
+    settings = from_flags(TrainSettings, "--out", odd, "--model.weights", odd, "--data.target", odd)
+    assert (settings.out, settings.model.weights, settings.data.target) == (Path(odd), odd, [odd])
+
+
 def test_a_settings_object_takes_further_changes():
     data = load_settings(TrainSettings, data=DataSettings(size=64), **{"data.per_domain": 3}).data
     assert (data.size, data.per_domain) == (64, 3)
