@@ -7,7 +7,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sagnet_rp import load_model
+from sagnet_rp import load_model, train
 
 
 def test_two_nodes_on_loopback_equal_accumulation_and_count_each_image_once(cli, tiny, tmp_path, free_port):
@@ -33,3 +33,27 @@ def test_two_nodes_on_loopback_equal_accumulation_and_count_each_image_once(cli,
     cli(*flags, "--trainer.accumulate=2", "--out", tmp_path / "alone")
     weights = (dict(load_model(tmp_path / name).named_parameters()) for name in ("nodes", "alone"))
     torch.testing.assert_close(*weights, rtol=0, atol=2e-3)
+
+
+ALGORITHM = """
+import torch
+from sagnet_rp import Algorithm
+
+class Mine(Algorithm):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.unused = torch.nn.Parameter(torch.ones(())), torch.nn.Parameter(torch.ones(()))
+        self.register_buffer("ranks", torch.zeros(()))
+
+    def forward(self, batch, network):
+        self.ranks += torch.distributed.get_rank()
+        return {"content": batch.cross_entropy(self.scale * network(batch.images).logits)}
+"""
+
+
+def test_two_devices_from_python_share_an_algorithms_state(tiny, tmp_path):
+    (tmp_path / "mine.py").write_text(ALGORITHM)
+    settings = {"trainer": {"devices": 2, "max_steps": 2}, "optimizer": {"sam": 0.05}}
+    run = train(tiny, settings, algorithm=f"{tmp_path / 'mine.py'}:Mine", out=tmp_path / "run")
+    state = torch.load(run.folder / "checkpoints/last.ckpt")["state_dict"]
+    assert state["algorithm.ranks"] == 2 * (0 + 1) / 2 and state["algorithm.scale"] != 1
