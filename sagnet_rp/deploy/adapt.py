@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -67,10 +68,10 @@ def adapt(run: StrPath, *paths: Paths, out: StrPath, device: str = "auto") -> Ad
 
     now = dict(zip(map(hashes.__getitem__, fit.files), fit.after, strict=True))
     scores = Confusions(model.classes, {}, _target_confusions(folder, model, now)).summary()
-    record = {"kind": "adapt", "pictures": len(after), "changed": changed, "left_out": len(left_out)}
+    record = {"pictures": len(after), "changed": changed, "left_out": len(left_out), "steps": fit.steps}
     changes = {key: scores[key] for key in ("target_accuracy", "target_images", "target_scores")} | {
         "targets": list(scores["target_accuracy"]),
-        "adaptation": record | {"steps": fit.steps, "earlier": result.adaptation},
+        "adaptation": _lineage(result.adaptation) | record,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     with atomic(out.resolve()) as partial:
@@ -79,11 +80,20 @@ def adapt(run: StrPath, *paths: Paths, out: StrPath, device: str = "auto") -> Ad
         _carry_over(folder, new)
         if calibration:
             calibration.model_copy(update={"inherited": True}).save(partial)
-        write_adapted(partial, read_adapted(folder.path) | set(compress(now, fit.used)))
+        if not result.adaptation or result.adaptation["kind"] == "adapt":  # else training saw pictures too
+            write_adapted(partial, read_adapted(folder.path) | set(compress(now, fit.used)))
         write_json(new.result, result.model_dump() | changes)
     return Adaptation(
         out, len(after), changed, labels_before, labels_after, fit.steps, left_out, scores["target_accuracy"]
     )
+
+
+def _lineage(earlier: dict[str, Any] | None) -> dict[str, Any]:
+    """The labels that training learnt, and its teacher, still bear on the new run's scores."""
+    if not earlier:
+        return {"kind": "adapt"}
+    kind = earlier["kind"] if earlier["kind"].endswith("adapt") else f"{earlier['kind']}+adapt"
+    return {"kind": kind, "earlier": earlier} | {key: earlier[key] for key in ("labelled", "teacher") if key in earlier}
 
 
 def _target_confusions(folder: RunFolder, model: Classifier, logits: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubplotParams
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 
 from sagnet_rp.deploy.scored import Scored
 from sagnet_rp.deploy.trust import risk_coverage
-from sagnet_rp.files.figures import new_figure, plain
+from sagnet_rp.files.figures import plain
 
 SIZE = (10, 3.6)  # inches
 MOST_IN_LEGEND, LONGEST_NAME = 12, 40
@@ -32,7 +32,7 @@ def training_chart(curves: Curves, selected_step: int | None) -> Figure | None:
     groups = {prefix: title for prefix, title in groups.items() if any(tag.startswith(prefix) for tag in curves)}
     if not groups:
         return None
-    figure = new_figure(*SIZE)
+    figure = _new_chart()
     for axes, (prefix, title) in zip(figure.subplots(1, len(groups), squeeze=False)[0], groups.items(), strict=True):
         names = [tag for tag in curves if tag.startswith(prefix)]
         for tag in names:
@@ -50,7 +50,7 @@ def training_chart(curves: Curves, selected_step: int | None) -> Figure | None:
 
 
 def calibration_chart(scored: Sequence[Scored]) -> Figure:
-    figure = new_figure(*SIZE)
+    figure = _new_chart()
     left, right = figure.subplots(1, 2)
     for one in scored:
         style = {"linestyle": "--", "linewidth": 1} if one.role == "validation" else {"linewidth": 2}
@@ -67,6 +67,11 @@ def calibration_chart(scored: Sequence[Scored]) -> Figure:
     labels = {"title": "What does abstaining buy?", "xlabel": "pictures kept, the surest first", "ylabel": "accuracy"}
     _finish(right, [one.title for one in scored], **labels)
     return figure
+
+
+def _new_chart() -> Figure:
+    """Fixed margins do for these labels, and spare the layout's extra drawing."""
+    return Figure(SIZE, subplotpars=SubplotParams(left=0.07, right=0.98, bottom=0.13, top=0.91, wspace=0.22))
 
 
 def _finish(axes: Axes, names: Sequence[str], **labels: str) -> None:

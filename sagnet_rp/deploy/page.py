@@ -33,7 +33,6 @@ def write_page(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sagnet_rp.deploy", ""),
         autoescape=True,
-        finalize=printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -50,7 +49,7 @@ def write_page(
         curves=curves and _svg(curves),
         calibration_chart=_svg(calibration_chart(scored)),
     )
-    write_text(path, page)
+    write_text(path, printable(page, keep="\n"))
 
 
 def _domain(model: Classifier, one: Scored, most: int) -> dict[str, Any]:

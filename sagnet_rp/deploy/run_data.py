@@ -7,6 +7,7 @@ from sagnet_rp.data.sides import read_sides
 from sagnet_rp.data.sources import open_dataset
 from sagnet_rp.data.splits import ByDomain, choose_domains, make_split
 from sagnet_rp.settings.evaluate import EvaluationData
+from sagnet_rp.training.adaptation.pictures import scored_targets
 from sagnet_rp.training.run_folder import RunFolder, read_result
 
 
@@ -37,19 +38,19 @@ def open_run_data(folder: RunFolder, asked: EvaluationData) -> RunData:
     settings = stored.model_copy(update={name: value for name, value in asked if value and name != "target"})
     dataset = open_dataset(settings)
     same_names = dataset.fingerprint == inputs["data"]
-    sources = read_result(folder.result).sources if folder.result.exists() else choose_domains(dataset, settings)[0]
+    result = read_result(folder.result) if folder.result.exists() else None
+    sources = result.sources if result else choose_domains(dataset, settings)[0]
 
     is_own: bool | None = same_names and inputs.get("pictures", dataset.contents) == dataset.contents
     if is_own and "pictures" not in inputs and asked.root and asked.root.absolute() != stored.root:
         is_own = None
 
-    if targets := [plain_name(domain) for domain in asked.target]:
-        dataset.require_domains(targets, "data.target")
-        return RunData(dataset, {}, {domain: dataset.by_domain[domain] for domain in targets}, sources, is_own)
-    if not same_names:
-        present = [domain for domain in sources if domain in dataset.by_domain]
-        if not present:
-            return RunData(dataset, {}, dataset.by_domain, sources, is_own)
-        settings = settings.model_copy(update={"sources": present, "target": []})
-    split = make_split(dataset, settings, read_sides(folder.path))
-    return RunData(dataset, split.val, split.target, sources, is_own)
+    present = [domain for domain in sources if domain in dataset.by_domain]
+    if asked.target or not present:
+        dataset.require_domains(asked.target, "data.target")
+        val, target = {}, {name: dataset.by_domain[name] for name in map(plain_name, asked.target or dataset.domains)}
+    else:
+        domains = {} if same_names else {"sources": present, "target": []}
+        split = make_split(dataset, settings.model_copy(update=domains), read_sides(folder.path))
+        val, target = split.val, split.target
+    return RunData(dataset, val, scored_targets(target, result.adaptation if result else None), sources, is_own)

@@ -10,8 +10,6 @@ from torch import Tensor
 from sagnet_rp.hardware import exact_float32
 from sagnet_rp.models.classifier import Classifier
 
-CPU_PIXELS = 400_000  # with about this many in a pass, a CPU keeps the activations in its caches
-
 
 class Outputs(NamedTuple):
     logits: Tensor
@@ -33,9 +31,6 @@ def outputs_of(model: Classifier, views: Iterable[Tensor], features: bool = Fals
     def take(_: Any, inputs: tuple[Tensor, ...]) -> None:
         taken.append(inputs[0].flatten(1).to("cpu", copy=True))  # a class token is a view of all the tokens
 
-    if next(model.parameters()).device.type == "cpu":
-        most = max(4, CPU_PIXELS // model.preprocessing.size**2)
-        views = (part for view in views for part in view.split(most))
     with classifiers_of(model)[0].register_forward_pre_hook(take) if features else nullcontext():
         logits = model.logits_of(views).cpu()
     return Outputs(logits, torch.cat(taken) if taken else logits.new_empty(len(logits), 0))

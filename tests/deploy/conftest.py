@@ -26,3 +26,10 @@ def old_run(run, pictures, tmp_path):
 @pytest.fixture
 def contents():
     return lambda folder: {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests of `evaluate` that look at no figure, as drawing takes most of its time."""
+    monkeypatch.setattr("sagnet_rp.deploy.evaluate.plot_confusions", lambda panels, classes, path: path.touch())
+    monkeypatch.setattr("sagnet_rp.deploy.page._svg", lambda figure: "")

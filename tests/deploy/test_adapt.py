@@ -100,6 +100,7 @@ def test_folded_prototypes_give_the_logits_that_were_promised(name, options):
     assert not torch.allclose(promised, logits, atol=1e-3)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_new_run_is_an_ordinary_one_made_in_three_passes(cli, run, pictures, tmp_path, contents):
     stored, seen, out = contents(run), [], tmp_path / "adapted"
 
@@ -143,6 +144,7 @@ def test_names_folders_and_copies_decide_nothing_and_no_source_is_needed(run, pi
     assert not (tmp_path / "third").exists()
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_pictures_that_adapt_did_not_see_are_scored_apart(run, pictures, tmp_path):
     out = adapt(run, pictures.glob("sketch/*/[0-3].png"), out=tmp_path / "adapted").out
     assert json.loads((out / "result.json").read_text())["target_accuracy"] == {}

@@ -54,6 +54,8 @@ def test_the_csv_and_the_page_agree_with_the_model(run):
 
     page = Page(found.report)
     assert "script" not in page.tags and all(source.startswith("data:image/") for source in page.sources)
+    assert "h3" in page.tags and not any("<" in text for text in page.texts)
+    assert {f"{100 * share:.1f}" for share in found.class_accuracy["sketch"].values()} <= {*page.texts}
     wrong = [row for row in rows if row["domain"] == "sketch" and row["correct"] == "False"]
     surest = sorted(wrong, key=lambda row: -float(row["confidence"]))[:12]
     assert surest and [text for text in page.texts if text.startswith("sketch/")] == [
@@ -81,6 +83,7 @@ def test_odd_names_stay_text(cli, tiny, make_pictures, tmp_path):
     assert cli("adapt", tmp_path / "run", root / "sketch", "--out", tmp_path / "adapted").status == 0
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_other_data_is_kept_and_overwrites_nothing(old_run, tmp_path, make_pictures, contents):
     moved = shutil.copytree(tmp_path / "data", tmp_path / "moved")
     own = evaluate(old_run, data={"root": moved})
@@ -102,6 +105,7 @@ def test_other_data_is_kept_and_overwrites_nothing(old_run, tmp_path, make_pictu
     assert kept["moved"].data != json.loads((old_run / "result.json").read_text())["inputs"]["data"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_source_is_never_called_held_out(run):
     found = evaluate(run, data={"target": "art"})
     assert found.roles == {"art": "trained on"} and not found.kept and not (run / "report.html").exists()
@@ -126,6 +130,7 @@ def test_no_output_replaces_an_input(cli, old_run, tmp_path, contents):
 
 
 @pytest.mark.parametrize("code", [errno.EROFS, errno.ENOSPC])
+@pytest.mark.usefixtures("undrawn")
 def test_a_read_only_run_is_scored_and_a_full_disk_is_named(cli, run, tmp_path, monkeypatch, contents, code):
     def refuse(descriptor):
         raise OSError(code, os.strerror(code))

@@ -104,6 +104,7 @@ def test_predict_abstains_and_leaves_its_old_answers_alone(cli, run, pictures, t
     assert "0.05" in cli("predict", run, black, "--max-error=5").err
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_estimate_on_the_validation_pictures_is_their_accuracy(cli, run):
     assert cli("evaluate", run).status == 0
     rows = [
@@ -140,6 +141,7 @@ def test_exports_carry_the_calibration(run):
         assert json.loads(file.metadata()["calibration"]) == stored
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_models_run_without_tf32(run, pictures, tmp_path, cli):
     precisions = set()
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"  # torch's default
