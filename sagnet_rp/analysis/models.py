@@ -1,6 +1,5 @@
 """What MODEL may be: a run folder, `timm:NAME`, `timm:NAME=FILE`, or from Python any module."""
 
-import pickle
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,13 +10,14 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from safetensors import SafetensorError
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from sagnet_rp.analysis.observer import Observer
 from sagnet_rp.data.preprocessing import Preprocessing
-from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.errors import UserError
+from sagnet_rp.models.backbones import backbone_from, pretrained_backbone, pretrained_config
+from sagnet_rp.models.weights import Weights
 from sagnet_rp.training.run_folder import RunFolder
 
 TIMM = "timm:"
@@ -33,6 +33,8 @@ def check_model(model: str) -> None:
     name, file = _split(model)
     if not timm.is_model(name):
         raise UserError(f"{model}: timm has no model {name!r}")
+    if "." in name and name not in timm.list_pretrained(name):
+        raise UserError(f"{model}: timm has no weights of that name")
     if file is not None and not file.is_file():
         raise UserError(f"{file}: no such checkpoint file")
 
@@ -42,7 +44,7 @@ def open_model(model: str, device: torch.device, classes: Sequence[str] = ()) ->
     check_model(model)
     if model.startswith(TIMM):
         name, file = _split(model)
-        network = _pretrained(name) if file is None else _from_checkpoint(name, file)
+        network = _timm_network(name, file)
         observer = observe(network, model, classes=classes if file else ())
     else:
         from sagnet_rp.models.classifier import load_model  # Lightning takes seconds to import
@@ -121,42 +123,14 @@ def _split(model: str) -> tuple[str, Path | None]:
     return name, Path(file).expanduser() if has_file else None
 
 
-def _pretrained(name: str) -> nn.Module:
-    try:
-        return timm.create_model(name, pretrained=True)
-    except Exception as error:  # the hub's client raises its transport's errors, which share no base
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"cannot get the weights of timm:{name} ({cause}). Give a file as timm:{name}=FILE") from None
-
-
-def _from_checkpoint(name: str, file: Path) -> nn.Module:
-    """The head is as wide as the checkpoint's, and a wrapper's prefix such as `model.` is dropped."""
-    try:
-        state = timm.models.load_state_dict(str(file))
-    except (RuntimeError, EOFError, LookupError, ValueError, AttributeError, pickle.UnpicklingError, SafetensorError):
-        raise UserError(f"{file} is damaged, or is not a state dict of plain tensors") from None
-    try:
-        network: Any = timm.create_model(name)
-    except RuntimeError as error:  # an unknown tag
-        raise UserError(f"timm:{name}: {error}") from None
-    first = next(iter(network.state_dict()))
-    prefix = min((key.removesuffix(first) for key in state if key.endswith(first)), key=len, default="")
-    state = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-
-    heads = network.pretrained_cfg.get("classifier") or "head"
-    head = state.get(f"{heads if isinstance(heads, str) else heads[0]}.weight", ())
-    if len(head) != network.num_classes:
-        network = timm.create_model(name, num_classes=len(head))
-    expected = network.state_dict()
-    misfits = [
-        key
-        for key in {**expected, **state}
-        if getattr(state.get(key), "shape", None) != getattr(expected.get(key), "shape", None)
-        and not key.endswith("num_batches_tracked")  # older checkpoints have none
-    ]
-    if misfits:
-        raise UserError(
-            f"{file} does not fit timm:{name}: missing, extra or of another shape are {first_few(misfits, 3)}"
-        )
-    network.load_state_dict(state, strict=False)
+def _timm_network(name: str, file: Path | None) -> nn.Module:
+    """A ViT from a file runs at the size that it was saved at."""
+    config = pretrained_config(name)
+    size = config.get("input_size", (224,))[-1]
+    if file is None:
+        return pretrained_backbone(name, size, 0, f"timm:{name}=FILE")
+    weights = Weights.read(file)
+    size = (config.get("fixed_input_size") and weights.vit_size) or size
+    network = backbone_from(weights, name, size)
+    network.pretrained_cfg["input_size"] = (3, size, size)
     return network

@@ -13,6 +13,7 @@ class AlexNet(models.AlexNet):
     pretrained_cfg: ClassVar[dict[str, Any]] = {
         "mean": IMAGENET_DEFAULT_MEAN,
         "std": IMAGENET_DEFAULT_STD,
+        "first_conv": "features.0",
         "classifier": "classifier.6",
         "tag": "IMAGENET1K_V1",
     }

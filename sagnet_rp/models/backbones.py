@@ -1,17 +1,24 @@
 """Backbones by name, with their starting weights."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from timm.models import load_state_dict, split_model_name_tag
+from timm.models import split_model_name_tag
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from sagnet_rp.errors import UserError
+from sagnet_rp.errors import UserError, about, first_few
+from sagnet_rp.files.progress import notice
 from sagnet_rp.models.alexnet import WEIGHTS, AlexNet
+from sagnet_rp.models.locations import weights_file
+from sagnet_rp.models.weights import Weights
 from sagnet_rp.settings.model import ModelSettings
 
 IMAGENET_CLASSES = 1000
@@ -21,11 +28,26 @@ OPEN_CLIP_FILE = "open_clip_model.safetensors"
 
 @dataclass(frozen=True)
 class Start:
-    """A backbone with a new classifier."""
+    """A backbone with a classifier for a run's classes."""
 
     backbone: Any
-    imagenet_head: nn.Linear | None
+    imagenet_head: nn.Linear | None = None
     """The 1,000-way classifier that came with its weights."""
+    kept: list[int] = field(default_factory=list)
+    """The classes whose rows of the classifier come from an earlier run."""
+
+
+class WithoutInitialisation(TorchFunctionMode):
+    """Skips the random filling of weights that a strict load will replace. For a ViT that is most of the time."""
+
+    FILLS = frozenset({"uniform_", "kaiming_uniform_", "normal_", "erfinv_", "mul_", "add_", "clamp_"})
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        filled = args[0] if args else kwargs.get("tensor")
+        if isinstance(filled, nn.Parameter) and getattr(func, "__name__", "") in self.FILLS:
+            return filled
+        return func(*args, **kwargs)
 
 
 def check_backbone(name: str) -> None:
@@ -42,17 +64,36 @@ def check_backbone(name: str) -> None:
         raise UserError(f"model.backbone: {architecture} has no weights {tag!r}; choose from {', '.join(known)}")
 
 
+def check_patches(backbone: Any, size: int) -> None:
+    """A transformer drops the rows and columns that do not fill a patch."""
+    cutter = getattr(getattr(backbone, "patch_embed", None), "proj", None)
+    if isinstance(cutter, nn.Conv2d) and cutter.kernel_size == cutter.stride and size % (patch := cutter.stride[0]):
+        below = size - size % patch
+        raise UserError(
+            f"data.size: this backbone takes patches of {patch} px, and would crop {size} px to {below}. "
+            f"Choose a multiple of {patch}, such as {below + patch}"
+        )
+
+
 def weight_tag(settings: ModelSettings) -> str:
     """The name of the starting weights."""
     if settings.weights != "pretrained":
         return Path(settings.weights).name
     architecture, _ = split_model_name_tag(settings.backbone)
-    return f"{architecture}.{_config(settings.backbone).get('tag')}"
+    return f"{architecture}.{pretrained_config(settings.backbone).get('tag')}"
+
+
+def pretrained_config(name: str) -> dict[str, Any]:
+    """What timm knows of a backbone's weights."""
+    if name == "alexnet":
+        return AlexNet.pretrained_cfg
+    config = timm.get_pretrained_cfg(name)
+    return config.to_dict() if config else {}
 
 
 def size_arguments(name: str, size: int) -> dict[str, Any]:
     """What `timm.create_model` needs for this input size."""
-    return {"img_size": size} if _config(name).get("fixed_input_size") else {}
+    return {"img_size": size} if pretrained_config(name).get("fixed_input_size") else {}
 
 
 def empty_backbone(name: str, classes: int, size: int, dropout: float = 0.0, **options: Any) -> Any:
@@ -62,69 +103,120 @@ def empty_backbone(name: str, classes: int, size: int, dropout: float = 0.0, **o
     return timm.create_model(name, num_classes=classes, drop_rate=dropout, **size_arguments(name, size), **options)
 
 
-def start_backbone(settings: ModelSettings, classes: int, size: int) -> Start:
-    """Weights that cannot be had are an error, never a random start."""
-    check_backbone(settings.backbone)
+def classifiers(backbone: Any) -> list[Any]:
+    """A distilled ViT has two."""
+    found = backbone.get_classifier()
+    return list(found) if isinstance(found, tuple) else [found]
+
+
+def classifier_of(backbone: Any) -> Any:
+    """The last layer; the first of a distilled ViT's two."""
+    return classifiers(backbone)[0]
+
+
+def start_backbone(settings: ModelSettings, classes: Sequence[str] | int, size: int) -> Start:
+    """Weights that cannot be had are an error, never a random start.
+
+    `classes` are their names, by which an earlier run's classifier is kept, or just their number.
+    """
+    name, count = settings.backbone, classes if isinstance(classes, int) else len(classes)
+    check_backbone(name)
     if settings.weights == "random":
-        return Start(empty_backbone(settings.backbone, classes, size, settings.dropout), None)
-    backbone = _downloaded(settings, size) if settings.weights == "pretrained" else _from_file(settings, size)
-    head = backbone.get_classifier()
-    backbone.reset_classifier(classes)
-    return Start(backbone, head if isinstance(head, nn.Linear) and head.out_features == IMAGENET_CLASSES else None)
+        return Start(empty_backbone(name, count, size, settings.dropout))
+    file, weights = weights_file(settings.weights), None
+    # Skipping the initialisation moves the random draws of the new classifier, which only a probe does without.
+    with WithoutInitialisation() if settings.tuning == "probe" else nullcontext(), about("model.weights"):
+        if file:
+            weights = Weights.read(file)
+            backbone = backbone_from(weights, name, size, settings.dropout)
+        else:
+            backbone = pretrained_backbone(name, size, settings.dropout, "--model.weights FILE")
+    old = classifiers(backbone)
+    backbone.reset_classifier(count)
+    if weights and weights.classes:
+        kept = [] if isinstance(classes, int) else _keep_classes(old, classifiers(backbone), weights, classes)
+        return Start(backbone, linear_from(weights.imagenet_head) if weights.imagenet_head else None, kept)
+    is_imagenet = len(old) == 1 and isinstance(old[0], nn.Linear) and old[0].out_features == IMAGENET_CLASSES
+    return Start(backbone, old[0] if is_imagenet else None)
 
 
-def _config(name: str) -> dict[str, Any]:
-    if name == "alexnet":
-        return AlexNet.pretrained_cfg
-    config = timm.get_pretrained_cfg(name)
-    return config.to_dict() if config else {}
-
-
-def _downloaded(settings: ModelSettings, size: int) -> Any:
-    name = settings.backbone
+def pretrained_backbone(name: str, size: int, dropout: float, alternative: str) -> Any:
+    """With the classifier that it came with. `alternative` says how to give a local file instead."""
+    config = pretrained_config(name)
+    is_openai = name.startswith("vit_") and config.get("tag") == "openai"
+    if is_openai and "quickgelu" not in name:
+        exact = name.replace("_clip_", "_clip_quickgelu_")
+        warnings.warn(f"OpenAI trained {name} with QuickGELU: {exact} gives its true features", stacklevel=2)
     try:
         if name == "alexnet":
-            return _with_state(settings, size, WEIGHTS.get_state_dict(check_hash=True, weights_only=True))
-        config = _config(name)
-        source = (
-            {"hf_hub_filename": OPEN_CLIP_FILE} if name.startswith("vit_") and config.get("tag") == "openai" else {}
-        )
+            return _alexnet(WEIGHTS.get_state_dict(check_hash=True, weights_only=True), dropout)
+        source = {"hf_hub_filename": OPEN_CLIP_FILE} if is_openai else {}
         classes = config.get("num_classes", 0)
-        return empty_backbone(name, classes, size, settings.dropout, pretrained=True, pretrained_cfg_overlay=source)
+        return empty_backbone(name, classes, size, dropout, pretrained=True, pretrained_cfg_overlay=source)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's errors
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"model.weights: the pretrained weights of {name} cannot be had ({type(error).__name__}: {cause}).\n"
-            "Give a local file with --model.weights FILE, or start from nothing with --model.weights random"
+            f"the pretrained weights of {name} cannot be had ({type(error).__name__}: {cause}).\n"
+            f"Give a local file with {alternative}"
         ) from None
 
 
-def _from_file(settings: ModelSettings, size: int) -> Any:
-    path = Path(settings.weights).expanduser()
-    if not path.is_file():
-        raise UserError(f"model.weights: {settings.weights!r} is no file; give a file, pretrained or random")
+def backbone_from(weights: Weights, name: str, size: int, dropout: float = 0.0) -> Any:
+    """Loads strictly. The classifier may have any width or be absent, and a ViT's position embedding is resized."""
+    if weights.backbone and split_model_name_tag(weights.backbone)[0] != split_model_name_tag(name)[0]:
+        raise UserError(f"{weights.path} does not fit {name}: it holds a {weights.backbone}. Name that backbone")
+    config = pretrained_config(name)
+    state = weights.state_from(_first(config.get("first_conv") or ""))
+    if broken := [key for key, value in state.items() if not value.isfinite().all()]:
+        raise UserError(f"{weights.path} is damaged: these are not finite: {first_few(broken, 3)}")
+    head = state.get(f"{_first(config.get('classifier') or 'head')}.weight", ())
+    classes = state["visual.proj"].shape[-1] if "visual.proj" in state else len(head)
+    source = {"state_dict": state, "num_classes": classes, "custom_load": False, "source": ""} | weights.normalisation
     try:
-        state = load_state_dict(str(path), weights_only=True)
-    except Exception:  # each format has its own errors for a damaged file
-        raise UserError(f"model.weights: {path} is damaged, or is not a file of plain tensors") from None
-    try:
-        return _with_state(settings, size, state)
-    except (RuntimeError, KeyError, ValueError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise UserError(f"model.weights: {path} does not fit {settings.backbone}: {cause}") from None
+        if name == "alexnet":
+            return _alexnet(state, dropout)
+        return empty_backbone(name, classes, size, dropout, pretrained=True, pretrained_cfg_overlay=source)
+    except (RuntimeError, LookupError, ValueError, AssertionError) as error:
+        cause = " ".join((str(error).partition("\n")[2] or str(error)).split())[:160]
+        raise UserError(f"{weights.path} does not fit {name}: {cause}\nIt holds {first_few([*state], 3)}") from None
 
 
-def _with_state(settings: ModelSettings, size: int, state: dict[str, Tensor]) -> Any:
-    """Loads strictly. The classifier may have any number of classes, or be absent."""
-    if not state:
-        raise ValueError("it holds no tensors")
-    names = _config(settings.backbone).get("classifier", "")
-    classes = len(state.get(f"{names if isinstance(names, str) else names[0]}.weight", torch.empty(0)))
-    if settings.backbone == "alexnet":
-        backbone = AlexNet(classes or 1, settings.dropout)
-        backbone.load_state_dict(backbone.classifier[-1].state_dict(prefix="classifier.6.") | state)
-        return backbone
-    source = {"state_dict": state, "num_classes": classes, "custom_load": False, "source": ""}
-    return empty_backbone(
-        settings.backbone, classes, size, settings.dropout, pretrained=True, pretrained_cfg_overlay=source
+def linear_from(state: dict[str, Tensor]) -> nn.Linear:
+    """Draws no random numbers."""
+    linear = nn.Linear(state["weight"].shape[1], len(state["weight"]), bias="bias" in state, device="meta")
+    linear.load_state_dict(state, assign=True)
+    return linear
+
+
+def _first(names: str | Sequence[str]) -> str:
+    return names if isinstance(names, str) else names[0]
+
+
+def _alexnet(state: dict[str, Tensor], dropout: float) -> AlexNet:
+    backbone = AlexNet(len(state.get("classifier.6.weight", ())) or 1, dropout)
+    backbone.load_state_dict(backbone.classifier[-1].state_dict(prefix="classifier.6.") | state)
+    return backbone
+
+
+@torch.no_grad()
+def _keep_classes(old: list[Any], new: list[Any], weights: Weights, classes: Sequence[str]) -> list[int]:
+    """Copy each class's row by its name. A new class starts at the mean row, where it changes no prediction."""
+    row_of = {name: row for row, name in enumerate(weights.classes)}
+    kept = [number for number, name in enumerate(classes) if name in row_of]
+    if not kept:
+        notice(f"{weights.path} knows none of these classes, so the classifier starts afresh.")
+        return []
+    rows = [row_of[classes[number]] for number in kept]
+    for before, after in zip(nn.ModuleList(old).parameters(), nn.ModuleList(new).parameters(), strict=True):
+        if len(after) == len(classes):
+            after[:] = before[rows].mean(0)
+            after[kept] = before[rows]
+        else:
+            after.copy_(before)
+    added, dropped = [name for name in classes if name not in row_of], sorted(row_of.keys() - {*classes})
+    notice(
+        f"Keeping the classifier of {weights.path} for {len(kept)} classes."
+        + f" New: {first_few(added)}." * bool(added)
+        + f" Dropped, since the data has no picture of them: {first_few(dropped)}." * bool(dropped)
     )
+    return kept

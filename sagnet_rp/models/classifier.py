@@ -12,7 +12,7 @@ from sagnet_rp.data.preprocessing import Preprocessing
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.tensors import load_tensors, save_tensors
 from sagnet_rp.formats import FORMAT, check_format
-from sagnet_rp.models.backbones import empty_backbone
+from sagnet_rp.models.backbones import WithoutInitialisation, empty_backbone, linear_from
 from sagnet_rp.models.locations import model_file
 
 
@@ -77,11 +77,8 @@ def load_model(run: str | Path) -> Classifier:
         raise UserError(f"{path} is not a run's chosen model: give the run folder, or its checkpoints/selected.ckpt")
     check_format(stored.get("format"), path)
     preprocessing = Preprocessing(**stored["preprocessing"])
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), WithoutInitialisation():
         backbone = empty_backbone(stored["backbone"], len(stored["classes"]), preprocessing.size)
-        backbone.load_state_dict(stored["state_dict"])
-        head = None
-        if weights := stored["imagenet_head"]:
-            head = nn.Linear(weights["weight"].shape[1], len(weights["weight"]), bias="bias" in weights)
-            head.load_state_dict(weights)
+    backbone.load_state_dict(stored["state_dict"])
+    head = linear_from(stored["imagenet_head"]) if stored["imagenet_head"] else None
     return Classifier(stored["backbone"], backbone, stored["classes"], preprocessing, head).eval()

@@ -4,11 +4,11 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -37,28 +37,39 @@ class FeatureStore:
     def fetch(self, hashes: Sequence[str], compute: Callable[[list[str]], Tensor], description: str) -> Tensor:
         """A row for each hash. `compute` is asked for those that no process has stored yet."""
         self._read_new_files()
-        if missing := [key for key in dict.fromkeys(hashes) if key not in self._rows]:
-            with progress(description, len(missing)) as advance:
-                for start in range(0, len(missing), SHARD):
-                    self._fill(missing[start : start + SHARD], compute)
-                    advance(min(SHARD, len(missing) - start))
+        wanted = list(dict.fromkeys(hashes))
+        parts = [wanted[start : start + SHARD] for start in range(0, len(wanted), SHARD)]
+        shards = [(shard, count) for shard in parts if (count := len(self._missing(shard)))]
+        with progress(description, sum(count for _, count in shards)) as advance:
+            for waits in (False, True):  # first the shards that no other process is at
+                for shard, count in list(shards):
+                    with suppress(Timeout), self._lock(shard, waits):
+                        self._fill(shard, compute)
+                        shards.remove((shard, count))
+                        advance(count)
         return torch.stack([rows[number] for rows, number in map(self._rows.__getitem__, hashes)])
 
-    def _fill(self, hashes: list[str], compute: Callable[[list[str]], Tensor]) -> None:
+    def _missing(self, hashes: list[str]) -> list[str]:
+        return [key for key in hashes if key not in self._rows]
+
+    def _lock(self, shard: list[str], waits: bool) -> AbstractContextManager[object]:
+        if self.folder is None:
+            return nullcontext()
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / "locks" / shard[0], timeout=-1 if waits else 0)
+
+    def _fill(self, shard: list[str], compute: Callable[[list[str]], Tensor]) -> None:
+        self._read_new_files()
+        if not (hashes := self._missing(shard)):
+            return
+        features = compute(hashes).contiguous()
+        self._remember(hashes, features)
         if self.folder:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / "lock") if self.folder else nullcontext():
-            self._read_new_files()
-            if not (hashes := [key for key in hashes if key not in self._rows]):
-                return
-            features = compute(hashes).contiguous()
-            self._remember(hashes, features)
-            if self.folder:
-                pictures = torch.tensor([list(bytes.fromhex(key)) for key in hashes], dtype=torch.uint8)
-                file = self.folder / f"{uuid.uuid4().hex}.safetensors"
-                with atomic(file) as partial:
-                    partial.write_bytes(save({"pictures": pictures, "features": features}))
-                self._seen.add(file)
+            pictures = torch.tensor([list(bytes.fromhex(key)) for key in hashes], dtype=torch.uint8)
+            file = self.folder / f"{uuid.uuid4().hex}.safetensors"
+            with atomic(file) as partial:
+                partial.write_bytes(save({"pictures": pictures, "features": features}))
+            self._seen.add(file)
 
     def _read_new_files(self) -> None:
         files = set(self.folder.glob("[!.]*.safetensors")) if self.folder else set()

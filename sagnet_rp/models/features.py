@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sagnet_rp.data.download import file_sha256
+from sagnet_rp.data.contents import content_hashes
+from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.hardware import autocast, exact_float32
+from sagnet_rp.models.backbones import classifiers
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.models.feature_store import FeatureStore
 
@@ -51,13 +53,20 @@ class FrozenFeatures:
         description: str,
     ) -> Tensor:
         """The rows that `embed(paths, hashes)` yields in batches. `variant` says how, with at least the precision."""
-        hashes = [file_sha256(Path(path)) for path in paths]
+        hashes = content_hashes(paths)
+        if unreadable := [path for path, key in zip(paths, hashes, strict=True) if not key]:
+            raise UserError(f"these files cannot be opened: {first_few(unreadable)}")
         path_of = dict(zip(hashes, paths, strict=True))
 
         def compute(missing: list[str]) -> Tensor:
             self.model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             with torch.no_grad(), exact_float32(), autocast(self.device, variant["precision"]):
-                return torch.cat([rows.float().cpu() for rows in embed([path_of[key] for key in missing], missing)])
+                return torch.cat(
+                    [
+                        rows.to("cpu", torch.float32, copy=True)
+                        for rows in embed([path_of[key] for key in missing], missing)
+                    ]
+                )
 
         store = self._stores.setdefault(repr(variant), FeatureStore(self._recipe | variant, self.cache))
         return store.fetch(hashes, compute, description)
@@ -65,8 +74,7 @@ class FrozenFeatures:
 
 def _weights_digest(backbone: Any) -> str:
     """A checksum of every tensor but the classifier's. A CRC for each is several times quicker than one SHA-256."""
-    found = backbone.get_classifier()
-    heads = found if isinstance(found, tuple) else (found,)
+    heads = classifiers(backbone)
     skipped = tuple(f"{name}." for name, module in backbone.named_modules() if module in heads)
     sums = [
         (name, tuple(tensor.shape), zlib.crc32(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data))

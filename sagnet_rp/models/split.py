@@ -8,6 +8,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from sagnet_rp.errors import UserError
+from sagnet_rp.models.feature_head import FeatureHead
 
 DEFAULT_STRIDE = 8
 VIT_STEM = ("patch_embed", "pos_drop", "patch_drop", "norm_pre")
@@ -33,6 +34,8 @@ def map_to_tokens(features: Tensor) -> Tensor:
 
 def find_cut(backbone: Any, stride: int, setting: str) -> Cut:
     """The end of a CNN's last stage with this stride, or of a ViT's block of this number, counted from 1."""
+    if isinstance(backbone, FeatureHead):
+        raise UserError(f"{setting}: with model.tuning probe there are only the pooled features, and no stages")
     if isinstance(backbone, VisionTransformer):
         cuts = {n + 1: Cut(f"blocks.{n}", backbone.embed_dim, True) for n in range(len(backbone.blocks))}
     elif getattr(backbone, "output_fmt", "NCHW") == "NCHW":
@@ -45,6 +48,11 @@ def find_cut(backbone: Any, stride: int, setting: str) -> Cut:
     if stride not in cuts:
         raise UserError(f"{setting}: {_name(backbone)} has no cut at {stride}; choose from {', '.join(map(str, cuts))}")
     return cuts[stride]
+
+
+def skipped_tokens(backbone: Any, tokens: str) -> int:
+    """How many tokens come before the patches, where `tokens` is "patches". A CNN has none."""
+    return backbone.num_prefix_tokens if tokens == "patches" and isinstance(backbone, VisionTransformer) else 0
 
 
 def split_backbone(backbone: Any, stride: int | None, size: int) -> tuple[nn.Module, nn.Module]:

@@ -10,16 +10,23 @@ from sagnet_rp.rp import RandomProjection
 
 
 class _Randomization(nn.Module):
-    def __init__(self, matcher: Matcher = adain, rp: RandomProjection | None = None, rp_share: float = 1.0) -> None:
+    def __init__(
+        self, matcher: Matcher = adain, rp: RandomProjection | None = None, rp_share: float = 1.0, *, skip: int = 0
+    ) -> None:
         super().__init__()
-        self.matcher, self.rp, self.rp_share = matcher, rp, rp_share
+        self.matcher, self.rp, self.rp_share, self.skip = matcher, rp, rp_share, skip
 
     def forward(self, features: Tensor, draw: int | None = None) -> Tensor:
         """`draw` picks the projection; partners and weights come from torch's generator, as dropout's noise does."""
         if not self.training:
             return features
+        return self.mix(features, torch.randperm(len(features), device=features.device), draw)
+
+    def mix(self, features: Tensor, partners: Tensor, draw: int | None = None) -> Tensor:
+        """With these partners, in any mode."""
         count, device = len(features), features.device
-        partners = torch.randperm(count, device=device)
+        last = features.is_contiguous(memory_format=torch.channels_last)
+        skipped, features = features[:, :, : self.skip], features[:, :, self.skip :] if self.skip else features
         alpha = torch.rand(count, 1, 1, device=device)
         if self.rp is None:
             result = self.bare(features, partners, alpha)
@@ -28,10 +35,15 @@ class _Randomization(nn.Module):
             if self.rp_share < 1:
                 chosen = torch.rand(count, 1, 1, 1, device=device) < self.rp_share
                 result = torch.where(chosen, result, self.bare(features, partners, alpha))
-        last = features.is_contiguous(memory_format=torch.channels_last)
+        if self.skip:
+            result = torch.cat([self.passed(skipped, partners), result.to(features.dtype)], 2)
         return result.to(features.dtype).contiguous(
             memory_format=torch.channels_last if last else torch.contiguous_format
         )
+
+    def passed(self, tokens: Tensor, partners: Tensor) -> Tensor:
+        """The skipped tokens, which go with the content."""
+        return tokens
 
     def bare(self, features: Tensor, partners: Tensor, alpha: Tensor) -> Tensor:
         raise NotImplementedError
@@ -46,6 +58,7 @@ class StyleRandomization(_Randomization):
     """In training, each image of `(B, C, H, W)` keeps its content and takes a blend of its style and a partner's.
 
     Its own style has the weight alpha ~ U(0, 1). With `rp`, the blend happens between the projections.
+    Of a ViT's `(B, C, T, 1)`, the first `skip` tokens stay as they are, and count in no statistic.
     """
 
     def __init__(
@@ -54,8 +67,10 @@ class StyleRandomization(_Randomization):
         rp: RandomProjection | None = None,
         rp_share: float = 1.0,
         interpolate: Literal["std", "variance"] = "std",
+        *,
+        skip: int = 0,
     ) -> None:
-        super().__init__(matcher, rp, rp_share)
+        super().__init__(matcher, rp, rp_share, skip=skip)
         self.interpolate = interpolate
 
     def bare(self, features: Tensor, partners: Tensor, alpha: Tensor) -> Tensor:
@@ -85,7 +100,13 @@ class StyleRandomization(_Randomization):
 
 
 class ContentRandomization(_Randomization):
-    """In training, each image of `(B, C, H, W)` keeps its style and takes a partner's content, detached."""
+    """In training, each image of `(B, C, H, W)` keeps its style and takes a partner's content, detached.
+
+    Of a ViT's `(B, C, T, 1)`, the first `skip` tokens are the partner's, unchanged, and count in no statistic.
+    """
+
+    def passed(self, tokens: Tensor, partners: Tensor) -> Tensor:
+        return tokens.detach()[partners]
 
     def bare(self, features: Tensor, partners: Tensor, alpha: Tensor) -> Tensor:
         content = features.detach()[partners]

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from sagnet_rp.settings.base import Settings, Share
+from sagnet_rp.settings.base import Settings, Several, Share
 from sagnet_rp.settings.rp import RPSettings
 
 MatcherName = Literal["adain", "efdm", "rms"]
@@ -19,6 +19,8 @@ class RandomizationSettings(Settings):
     """Match between random projections: a preset's name, or none."""
     rp_share: Share = 1.0
     """Probability that an image goes through the projection rather than the bare matcher."""
+    tokens: Literal["all", "patches"] = "all"
+    """Which of a ViT's tokens take part. patches leaves out the class and register tokens."""
 
 
 class StyleRandomizationSettings(RandomizationSettings):
@@ -35,11 +37,59 @@ class AdversarySettings(Settings):
     """What it trains in the extractor: the norm layers' scales and shifts, or everything."""
 
 
+class ProbeSettings(Settings):
+    penalties: list[PositiveFloat] = Field([0.01, 0.1, 1.0, 10.0, 100.0], min_length=1)
+    """How firmly the classifier is held near its start. Leaving one source out chooses among several."""
+    views: NonNegativeInt = 0
+    """Further views of each training picture: augmented by data.augment, and restyled where model.sr is enabled."""
+
+    @field_validator("penalties", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: object) -> object:
+        return [given] if isinstance(given, str | int | float) else given
+
+
+class TextSettings(Settings):
+    enabled: bool = False
+    """Start the classifier from the class names, through CLIP's text tower."""
+    prompts: Several[str] = Field(["a photo of a {}."], min_length=1)
+    """Sentences with {} for the name. A class starts from their mean."""
+    names: dict[str, str] = Field(default_factory=dict)
+    """Plainer names for classes, each set as --model.text.names.CLASS 'its name'."""
+    tower: str | None = None
+    """open_clip's MODEL:TAG or MODEL:FILE; by default the one that the backbone came from."""
+    hold: NonNegativeFloat = 0.0
+    """Outside a probe, the penalty that holds the classifier near its start, in the unit of model.probe.penalties."""
+
+    @field_validator("prompts")
+    @classmethod
+    def _have_a_place(cls, prompts: list[str]) -> list[str]:
+        for prompt in prompts:
+            if "{}" not in prompt:
+                raise ValueError(f"{prompt!r} has no {{}} to put the name in")
+        return prompts
+
+
+class LoraSettings(Settings):
+    rank: PositiveInt = 8
+    """Rank of each layer's change."""
+    alpha: PositiveFloat = 16.0
+    """The change is scaled by alpha / rank."""
+    targets: Several[str] = Field(default_factory=list)
+    """Endings of the names of the layers to change, such as qkv; by default all linear layers and convolutions."""
+    probe_first: bool = False
+    """Start the classifier from a probe, as lp_ft does."""
+
+
 class ModelSettings(Settings):
     backbone: str = "resnet18.tv_in1k"
     """A timm name, or alexnet."""
     weights: str = "pretrained"
-    """pretrained (downloaded once), random, or a local file."""
+    """pretrained (downloaded once), random, a local file, or a run or an export to continue from."""
+    tuning: Literal["full", "probe", "lp_ft", "lora"] = "full"
+    """What learns. full: all. probe: the classifier alone. lp_ft: a probe, then all. lora: low-rank changes."""
+    blend: Share = 0.0
+    """The share of the starting weights in the saved ones."""
     stride: PositiveInt | None = None
     """Where the extractor ends: a CNN's stride (by default 8), or a ViT's block (by default a quarter of them)."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5
@@ -51,3 +101,6 @@ class ModelSettings(Settings):
     sr: StyleRandomizationSettings = StyleRandomizationSettings()
     cr: RandomizationSettings = RandomizationSettings()
     adversary: AdversarySettings = AdversarySettings()
+    probe: ProbeSettings = ProbeSettings()
+    text: TextSettings = TextSettings()
+    lora: LoraSettings = LoraSettings()

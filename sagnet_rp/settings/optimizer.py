@@ -20,6 +20,10 @@ class OptimizerSettings(Settings):
     """SGD's momentum, or Adam's first beta."""
     weight_decay: NonNegativeFloat = 1e-4
     """Weight decay."""
+    decay_norms: bool = True
+    """Off, there is no weight decay on norm layers, biases, a ViT's tokens and its position embedding."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each block of the backbone learns at this share of the next one's rate."""
     warmup_steps: NonNegativeInt = 0
     """Steps over which the learning rate rises."""
     schedule: Literal["cosine", "constant"] = "cosine"

@@ -1,14 +1,18 @@
 """The one optimizer of a run, and its schedule. Stored optimizer states depend on the order of its groups."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
+from timm.models import group_parameters
 from torch import nn
 
 from sagnet_rp.algorithms.base import Algorithm
+from sagnet_rp.errors import UserError
 from sagnet_rp.sagnet.adversary import Adversary
 from sagnet_rp.sagnet.network import SagNet
+from sagnet_rp.settings.optimizer import OptimizerSettings
 from sagnet_rp.settings.train import TrainSettings
 
 
@@ -17,7 +21,7 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     """Always a fused one: `TrainingModule` counts on that to see fp16's gradients before they are unscaled."""
     chosen = settings.optimizer
-    parameters: list[nn.Parameter] = [*network.parameters(), *layers.parameters()]
+    parameters: list[nn.Parameter] = [p for p in (*network.parameters(), *layers.parameters()) if p.requires_grad]
     further: list[dict[str, Any]] = []  # an empty group would keep stored optimizer states from loading
     if chosen.classifier_lr_factor != 1:
         new = network._classifier_parameters()
@@ -28,7 +32,7 @@ def make_optimizer(
     if chosen.name != "sgd":
         kind = torch.optim.AdamW if chosen.name == "adamw" else torch.optim.Adam
         groups, betas = [{"params": parameters}, *further], (chosen.momentum, 0.999)
-        return kind(groups, chosen.lr, betas, weight_decay=chosen.weight_decay, fused=True)
+        return kind(_refined(groups, chosen, network), chosen.lr, betas, weight_decay=chosen.weight_decay, fused=True)
     # The authors give the adversary an SGD of its own, so what it trains decays twice.
     twice = set(adversary.trained if adversary else ())
     groups = [
@@ -36,7 +40,40 @@ def make_optimizer(
         {"params": [p for p in parameters if p in twice], "weight_decay": 2 * chosen.weight_decay},
         *further,
     ]
-    return _SGD(groups, chosen.lr, chosen.momentum, weight_decay=chosen.weight_decay, fused=True)
+    return _SGD(
+        _refined(groups, chosen, network), chosen.lr, chosen.momentum, weight_decay=chosen.weight_decay, fused=True
+    )
+
+
+def _refined(groups: list[dict[str, Any]], chosen: OptimizerSettings, network: SagNet) -> list[dict[str, Any]]:
+    """Each group, split by its parameters' depth and by whether they decay."""
+    if chosen.layer_decay == 1 and chosen.decay_norms:
+        return groups
+    depths = _depths(network) if chosen.layer_decay != 1 else {}
+    named = tuple(getattr(network.backbone, "no_weight_decay", set)())
+    embeddings = {p for name, p in network.backbone.named_parameters() if name.endswith((*named, "reg_token"))}
+    refined = []
+    for group in groups:
+        parts = defaultdict(list)
+        for p in group["params"]:
+            parts[depths.get(p, 0), chosen.decay_norms or (p.ndim > 1 and p not in embeddings)].append(p)
+        for (depth, decays), members in parts.items():
+            rate = group.get("lr", chosen.lr) * chosen.layer_decay**depth
+            refined.append(group | {"params": members, "lr": rate} | ({} if decays else {"weight_decay": 0.0}))
+    return sorted(refined, key=lambda group: -group["lr"])  # the first group's rate is the one that is logged
+
+
+def _depths(network: SagNet) -> dict[nn.Parameter, int]:
+    """How many of timm's blocks lie above each parameter. The style head's are those of the content head."""
+    backbone = network.backbone
+    if not hasattr(backbone, "group_matcher"):
+        raise UserError("optimizer.layer_decay: this model has no blocks to decay over, so leave it at 1")
+    numbers = group_parameters(backbone, backbone.group_matcher(coarse=False), reverse=True)
+    depths = {p: max(numbers.values()) - numbers[name] for name, p in backbone.named_parameters()}
+    if network.style_head:
+        pairs = zip(network.content_head.parameters(), network.style_head.parameters(), strict=True)
+        depths |= {twin: depths[parameter] for parameter, twin in pairs}
+    return depths
 
 
 class _SGD(torch.optim.SGD):

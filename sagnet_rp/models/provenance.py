@@ -1,0 +1,17 @@
+"""Which starting weights were trained on pictures from the web at large. Imports no torch."""
+
+import re
+
+WEB_DATA = re.compile(
+    r"clip|openai|laion|datacomp|dfn|webli|siglip|dinov[23]|lvd\d|swag|seer|_ig1b|fb_s?w?ssl|_wsl|yfcc|jft|aimv2"
+    r"|^eva|^beit(v2|3)|^vit_pe_|^vitamin|radio|intern|tipsv2|merged\d|_m38m"
+)
+"""Marks in timm's names, of such data or of a teacher that saw it."""
+
+
+def is_web_trained(backbone: str, weights: str = "pretrained") -> bool:
+    """Such a model has seen sketches, paintings and perhaps a benchmark's own pictures, as ImageNet's have not.
+
+    For a local file the backbone's name is all there is to go by.
+    """
+    return weights != "random" and WEB_DATA.search(backbone) is not None

@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from sagnet_rp import load_model
+from sagnet_rp.models.backbones import empty_backbone
+from sagnet_rp.models.provenance import is_web_trained
+from sagnet_rp.settings.loading import load_settings, shipped_configs
+from sagnet_rp.settings.train import TrainSettings
+
+RECIPES = [name for name in shipped_configs() if "clip" in name or "dinov2" in name or name == "probe"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_recipe_ends_as_an_ordinary_run(cli, tiny, vit, tiny_clip, pictures, tmp_path, recipe):
+    flags = [*vit, f"--model.text.tower={tiny_clip[1]}", "--trainer.max_steps=2", "--data.size=64", "--json"]
+    result = cli("train", "-c", recipe, tiny, *flags, "--out", tmp_path).json
+    assert cli("evaluate", tmp_path, "--json").json["target_accuracy"] == result["target_accuracy"]
+    assert load_model(tmp_path).backbone.state_dict().keys() == empty_backbone("test_vit", 3, 64).state_dict().keys()
+    model = load_settings(TrainSettings, recipe).model
+    assert is_web_trained(model.backbone, model.weights) == (recipe != "probe")
+
+
+@pytest.mark.parametrize(
+    ("backbone", "web"),
+    [
+        ("resnet18.tv_in1k", False),
+        ("resnet50.a1_in1k", False),
+        ("alexnet", False),
+        ("vit_base_patch16_224.augreg2_in21k_ft_in1k", False),
+        ("vit_small_patch16_224.dino", False),
+        ("regnety_160.swag_ft_in1k", True),
+        ("resnet50.fb_swsl_ig1b_ft_in1k", True),
+        ("vit_base_patch16_siglip_224", True),
+        ("convnext_base.clip_laion2b", True),
+    ],
+)
+def test_web_trained_backbones_are_known_by_name(backbone, web):
+    assert is_web_trained(backbone) == web and not is_web_trained(backbone, "random")
+
+
+def test_real_clip_gives_the_similarities_of_open_clip(shared):
+    """Both towers, QuickGELU and the preprocessing at once. It runs only where the weights are already at hand."""
+    open_clip = pytest.importorskip("open_clip")
+    from huggingface_hub import try_to_load_from_cache
+    from PIL import Image
+
+    from sagnet_rp.training.frozen import Frozen
+
+    if not try_to_load_from_cache("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"):
+        pytest.skip("CLIP has not been downloaded")
+    paths = sorted((shared / "data/paintings").glob("*.jpg"))[:2]
+    frozen = Frozen(load_settings(TrainSettings, "pacs/clip"), ["night_sky", "wave"], torch.device("cpu"))
+    shared_space = torch.nn.functional.normalize(frozen.features(paths, "float32") @ frozen.start.projection.T)
+    model, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
+    with torch.no_grad():
+        images = model.eval().encode_image(torch.stack([transform(Image.open(path)) for path in paths]), True)
+        text = model.encode_text(open_clip.tokenize(["a photo of a night sky.", "a photo of a wave."]), True)
+    torch.testing.assert_close(shared_space @ frozen.start.weight.T, 100 * images @ text.T, atol=1e-2, rtol=0)
