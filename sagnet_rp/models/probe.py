@@ -11,7 +11,7 @@ from sagnet_rp.models.backbones import linear_from
 
 SCALE = 100.0
 """CLIP's factor from cosines to logits. Every backbone takes it, so that one range of penalties serves all."""
-CURVATURE = 0.03
+CURVATURE = 0.005
 """A typical p (1 - p) at the optimum. It shapes the preconditioner, and has no part in the solution."""
 ITERATIONS = 500
 

@@ -35,6 +35,8 @@ class AdversarySettings(Settings):
     """Largest norm of the adversarial gradient, or none."""
     parameters: Literal["norm", "all"] = "norm"
     """What it trains in the extractor: the norm layers' scales and shifts, or everything."""
+    every: PositiveInt = 1
+    """Run the style branch on every so many steps only. Above 1 it is cheaper, and no longer the paper's method."""
 
 
 class ProbeSettings(Settings):
