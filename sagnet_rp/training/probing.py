@@ -31,7 +31,7 @@ def probe(plan: RunPlan) -> None:
         choice = frozen.choose(examples, val)
         solver = Probe(examples, len(frozen.classes), start, settings.data.balance_classes)
         fitted: dict[str, Any] = {"selected_step": 0}
-        if _takes_steps(plan):
+        if takes_steps(plan):
             classifier, fitted["selected_step"] = train_on_features(plan, examples, val, solver, choice.penalty)
         else:
             classifier = solver.fit(choice.penalty)
@@ -48,7 +48,7 @@ def probe(plan: RunPlan) -> None:
         finish(plan, frozen.model, frozen.logits, lambda: time.monotonic() - started, **fitted)
 
 
-def _takes_steps(plan: RunPlan) -> bool:
+def takes_steps(plan: RunPlan) -> bool:
     """Whether the run asks for more than the logistic regression that L-BFGS solves."""
     settings = plan.settings
     extras = settings.layers, settings.optimizer.sam, settings.model.label_smoothing, settings.average.kind != "none"
