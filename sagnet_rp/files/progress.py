@@ -14,6 +14,7 @@ from sagnet_rp.files.text import printable
 
 T = TypeVar("T")
 LOG_SECONDS = 30
+CONSOLE = Console(stderr=True)  # one for all bars, so that they can nest
 
 
 def notice(text: str) -> None:
@@ -23,15 +24,14 @@ def notice(text: str) -> None:
 @contextmanager
 def progress(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yield `advance(steps=1, note=None)`. A terminal shows a bar with the time left; a log gets a line at times."""
-    console = Console(stderr=True)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
         TextColumn("{task.fields[note]}", markup=False),
-        console=console,
-        disable=not console.is_terminal,
+        console=CONSOLE,
+        disable=not CONSOLE.is_terminal,
         transient=True,
         redirect_stdout=False,
         speed_estimate_period=24 * 3600,
