@@ -162,7 +162,7 @@ def test_under_fp16s_scaler_the_adversary_is_clipped_as_without_and_an_overflow_
         module, _ = RunPlan.make(load_settings(TrainSettings, tiny, **changes)).build()
         labels = torch.arange(6) % 3
         one_step(module, (torch.randn(6, 3, 32, 32), labels, labels // 3, 0), precision, callbacks)
-        assert module.adversary.clipped_steps == 1
+        assert module.adversary.clipped_steps == steps
         return dict(module.named_parameters())
 
     expected = weights("float32")
