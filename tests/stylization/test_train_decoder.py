@@ -1,5 +1,6 @@
 """The losses against their papers, the recipes, and exact resuming."""
 
+import signal
 from collections import Counter
 from itertools import permutations
 
@@ -132,7 +133,7 @@ def test_an_interrupted_run_resumes_exactly(train, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(DecoderTraining, "training_step", failing)
         assert train("cut", *flags).status == 2
-    assert "seed = 0, not 1" in train("cut", *flags, "--seed", 1).err
+    assert "seed was 0 and is 1" in train("cut", *flags, "--seed", 1).err
     assert train("cut", *flags).json["resumed_at"] == 2
     whole, cut = (WeightFile.read(tmp_path / name / "decoder.pth").state for name in ("whole", "cut"))
     torch.testing.assert_close(cut, whole, rtol=0, atol=0)
@@ -162,3 +163,30 @@ def test_a_foreign_decoder_is_not_overwritten(train, tmp_path):
 
 def test_adaattn_refuses_sides_that_its_levels_cannot_halve(train):
     assert "multiples of 16, not 40" in train("run", "--method", "adaattn", "--crops.resize", 40).err
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_signal_ends_the_run_with_its_status(train, tmp_path, monkeypatch, number, status):
+    step = DecoderTraining.training_step
+
+    def signalled(module, batch):
+        if module.global_step == 1:
+            signal.raise_signal(number)
+        return step(module, batch)
+
+    monkeypatch.setattr(DecoderTraining, "training_step", signalled)
+    assert train("run", "--steps", 4, "--save_every", 1).status == status
+    assert torch.load(tmp_path / "run" / "last.ckpt")["global_step"] == 1
+
+
+def test_what_a_resume_compares(train, picture, tmp_path):
+    train("run", "--steps", 1)
+    picture("photos/a.png", (50, 50))
+    assert "image_sizes was" in train("run", "--steps", 1).err
+    saved = torch.load(checkpoint := tmp_path / "run" / "last.ckpt")
+    del saved["recipe"]["image_sizes"], saved["recipe"]["loss"]["colour"]  # as a release without them wrote it
+    torch.save(saved, checkpoint)
+    assert train("run", "--steps", 1).json["resumed_at"] == 1
+    assert "loss.colour was 0.0 and is 2.0" in train("run", "--steps", 1, "--loss.colour", 2).err
+    torch.save([1], checkpoint)
+    assert "not written by train-decoder" in train("run", "--steps", 1).err

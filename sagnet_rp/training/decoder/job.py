@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers import TensorBoardLogger
 from torch.utils.data import DataLoader
 
 from sagnet_rp import hardware
@@ -17,6 +15,7 @@ from sagnet_rp.data.style_crops import CropBatches, SquareImages
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import track
 from sagnet_rp.settings.decoder import DecoderSettings
+from sagnet_rp.settings.train import TrainerSettings
 from sagnet_rp.stylization.adaattn import AdaAttN, AdaAttNObjective
 from sagnet_rp.stylization.decoder import Decoder
 from sagnet_rp.stylization.encoder import Encoder
@@ -33,7 +32,8 @@ from sagnet_rp.stylization.weights import (
 from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
 from sagnet_rp.training.decoder.module import DecoderTraining
 from sagnet_rp.training.decoder.run import DecoderRun
-from sagnet_rp.training.trainer import AtomicCheckpointIO, quiet_lightning
+from sagnet_rp.training.guard import holding
+from sagnet_rp.training.trainer import fit, make_trainer
 
 SAMPLES = 4
 
@@ -52,15 +52,10 @@ def train_decoder(
     batches = _batches(settings, content, style)
     module = _module(settings, load_encoder(encoder, DTYPES[precision]), init, batches).to(device)
     run = DecoderRun(out, settings, module.encoder.fingerprint(), batches)
-    first_step, started = run.open(), time.monotonic()
-    if first_step < settings.steps:
-        if bank := settings.crops.style_bank:
-            module.fill_bank(track(batches.styles.spread(bank), "Summarising styles", bank))
-        steps = _Steps(first_step, settings.steps)
-        workers = min(settings.workers, os.cpu_count() or 1)
-        loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
-        with quiet_lightning():
-            _trainer(settings, run, device).fit(module, loader, ckpt_path=run.checkpoint if first_step else None)
+    started = time.monotonic()
+    with holding(out):
+        if (first_step := run.open()) < settings.steps:
+            _train(module, batches, run, first_step, device)
     return {
         "decoder": str(run.decoder),
         "method": settings.method,
@@ -69,6 +64,20 @@ def train_decoder(
         "seconds": round(time.monotonic() - started, 1),
         "precision": precision,
     }
+
+
+def _train(
+    module: DecoderTraining, batches: CropBatches, run: DecoderRun, first_step: int, device: torch.device
+) -> None:
+    settings = run.settings
+    if bank := settings.crops.style_bank:
+        module.fill_bank(track(batches.styles.spread(bank), "Summarising styles", bank))
+    workers = min(settings.workers, os.cpu_count() or 1)
+    loader = DataLoader(batches, batch_size=None, sampler=_Steps(first_step, settings.steps), num_workers=workers)
+    length = TrainerSettings(max_steps=settings.steps, log_every=min(20, settings.save_every))
+    # No autocast, whatever the precision: the networks cast for themselves.
+    trainer = make_trainer(length, device, "float32", run.folder, [FiniteGuard(), StepProgress(), run])
+    fit(trainer, module, loader, run.checkpoint if first_step else None)
 
 
 def _batches(settings: DecoderSettings, content: Sequence[Path], style: Sequence[Path]) -> CropBatches:
@@ -111,21 +120,6 @@ def _first_adaattn(encoder: Encoder, init: Path | None) -> AdaAttN:
     if files:
         network.start_from(load_decoder(files[0], encoder))
     return network
-
-
-def _trainer(settings: DecoderSettings, run: DecoderRun, device: torch.device) -> pl.Trainer:
-    return pl.Trainer(
-        accelerator=device.type,
-        devices=[device.index or 0] if device.type == "cuda" else 1,
-        max_steps=settings.steps,
-        logger=TensorBoardLogger(run.folder, name="tensorboard", version="", default_hp_metric=False),
-        log_every_n_steps=min(20, settings.save_every),
-        callbacks=[FiniteGuard(), StepProgress(), run],
-        plugins=[AtomicCheckpointIO()],
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
 
 
 class _Steps:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 from torchvision.utils import make_grid
 
+from sagnet_rp.hardware import exact_float32
 from sagnet_rp.settings.decoder import AdamSettings, DecoderSettings
 from sagnet_rp.stylization.encoder import Encoder
 from sagnet_rp.stylization.objectives import Levels, Objective, palette, total_variation
@@ -43,6 +44,7 @@ class DecoderTraining(pl.LightningModule):
     def encode(self, images: Tensor) -> Levels:
         return self.encoder(images, self.objective.depth)
 
+    @exact_float32()
     def fill_bank(self, styles: Iterable[Tensor]) -> None:
         """Condense whole style images (3, H, W) once, which saves a pass through the encoder at every step."""
         images = (image[None].to(self.device) for image in styles)

@@ -1,6 +1,6 @@
 """The folder of a `train-decoder` run: what is saved there, and when it may be resumed."""
 
-import json
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.tables import write_json
 from sagnet_rp.files.tensors import load_tensors
+from sagnet_rp.formats import FORMAT, check_format
 from sagnet_rp.settings.decoder import DecoderSettings
+from sagnet_rp.settings.merging import flatten
 from sagnet_rp.stylization.weight_files import WeightFile
 from sagnet_rp.stylization.weights import DECODER, RECIPE
+from sagnet_rp.training.guard import differences, refuse_changes
 
-FORMAT = 1
 NETWORK = "objective.network."
 FREE_TO_CHANGE = {"save_every", "workers", "device", "precision"}
 
@@ -32,6 +34,7 @@ class DecoderRun(Callback):
             "encoder": encoder,
             "content_images": len(batches.contents.paths),
             "style_images": len(batches.styles.paths),
+            "image_sizes": _sizes_digest([*batches.contents.paths, *batches.styles.paths]),
         }
 
     def open(self) -> int:
@@ -39,8 +42,10 @@ class DecoderRun(Callback):
         step = 0
         if self.checkpoint.exists():
             saved = load_tensors(self.checkpoint)
-            self._check_same_recipe(saved.get("recipe", {}))
+            if not isinstance(saved, dict) or "recipe" not in saved:
+                raise UserError(f"{self.checkpoint} was not written by train-decoder. Choose another --out")
             step = saved["global_step"]
+            self._check_same_recipe(saved["recipe"], step)
             notice(f"{self.folder} has {step} of {self.settings.steps} steps done")
             self._write_decoder(saved["state_dict"])  # the run may have been killed between the two files
         elif self.decoder.exists():
@@ -49,15 +54,16 @@ class DecoderRun(Callback):
             write_json(self.folder / RECIPE, self.recipe)
         return step
 
-    def _check_same_recipe(self, saved: dict[str, Any]) -> None:
+    def _check_same_recipe(self, saved: dict[str, Any], step: int) -> None:
+        """A setting that an earlier release lacked had its default, and what that did not record is not compared."""
+        check_format(saved.get("format"), self.checkpoint)
         schedule_follows_length = self.settings.adam.cooldown_share or self.settings.loss.reconstruct_share
         free = FREE_TO_CHANGE if schedule_follows_length else FREE_TO_CHANGE | {"steps"}
-        for key, value in self.recipe.items():
-            if key not in free and saved.get(key) != value:
-                raise UserError(
-                    f"{self.checkpoint} has {key} = {json.dumps(saved.get(key))}, not {json.dumps(value)}. "
-                    "Resume with the same recipe, or choose another --out and start from its decoder with --init"
-                )
+        given = flatten(self.recipe)
+        stored = given | flatten(DecoderSettings().model_dump(mode="json")) | flatten(saved)
+        changes = differences(*({key: side[key] for key in side if key not in free} for side in (stored, given)))
+        advice = "Resume with the same recipe, or choose another --out and start from its decoder with --init"
+        refuse_changes(self.folder, changes, step >= saved["steps"], advice)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if module.save_is_due:
@@ -70,3 +76,9 @@ class DecoderRun(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["recipe"] = self.recipe
+
+
+def _sizes_digest(paths: list[Path]) -> str:
+    """It notices a replaced picture, and survives a copy to another machine."""
+    sizes = [path.stat().st_size if path.exists() else 0 for path in paths]
+    return hashlib.sha256(repr(sizes).encode()).hexdigest()[:12]
