@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from sagnet_rp.cli.output import print_json
+from sagnet_rp.allocator import keep_freed_memory
+from sagnet_rp.cli.output import print_json, print_lines
 from sagnet_rp.cli.parsing import Parser, add_settings, command_parser, read_settings
 from sagnet_rp.settings.stylize import StylizeSettings
 
@@ -30,9 +31,12 @@ def main(argv: Sequence[str]) -> int:
 
     from sagnet_rp.stylization.stylizer import Stylizer
 
+    if settings.steps:
+        keep_freed_memory()
     report = Stylizer(settings).run(args.content, args.style, args.out, args.random_style, args.overwrite)
     if args.json:
         print_json(asdict(report))
     else:
-        print(f"{report.out}: {report.written} written, {report.skipped} already done, {len(report.failed)} bad files")
+        counts = f"{report.written} written, {report.skipped} already done, {len(report.failed)} bad files"
+        print_lines(f"{report.out}: {counts}")
     return 1 if report.failed else 0

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.cli.output import print_json
+from sagnet_rp.cli.output import print_json, print_lines
 from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
 from sagnet_rp.settings.decoder import DecoderSettings
 
@@ -29,4 +29,4 @@ def main(argv: Sequence[str]) -> None:
     if args.json:
         print_json(result)
     else:
-        print(f"{result['decoder']}: {result['steps']} steps for {result['method']}")
+        print_lines(f"{result['decoder']}: {result['steps']} steps for {result['method']}")

@@ -8,6 +8,8 @@ from sagnet_rp.settings.base import Settings, Several, Share, UserPath
 from sagnet_rp.settings.rp import RPSettings
 
 MAX_MEGAPIXELS = {"adain": 50.0, "efdm": 50.0, "adaattn": 16.0, "styleid": 1.1}
+MAX_OPTIMISED_MEGAPIXELS = 1.1
+"""A step keeps the whole encoder's activations, and cannot run in tiles."""
 
 
 class StyleIDSettings(Settings):
@@ -30,8 +32,10 @@ class StylizeSettings(Settings):
 
     method: Literal["adain", "efdm", "adaattn", "styleid"] = "adain"
     """The style transfer method."""
+    steps: NonNegativeInt = 0
+    """Optimise the pixels for this many steps, such as 15: from the content, or from the picture of a given decoder."""
     rp: RPSettings | None = None
-    """Random projection: none, or a preset. By default the method's released preset, as far as its matrix fits."""
+    """Random projection: none, or a preset. By default the method's released preset if it fits, and none with steps."""
     rp_may_yield: bool = False
     """Whether RP may give way where its matrix does not fit. It is true when no RP setting was given."""
     strength: Share = 1.0
@@ -41,17 +45,17 @@ class StylizeSettings(Settings):
     preserve_color: bool = False
     """Keep the content's colours."""
     seed: NonNegativeInt = 0
-    """Decides RP's matrices, the random styles, and the style positions that AdaAttN samples."""
+    """Decides RP's matrices, the random styles, the noise that steps start from, and the positions AdaAttN samples."""
     size: PositiveInt | None = None
     """Resize the content's shorter side to this. By default it keeps its size."""
     style_size: PositiveInt | None = None
     """Resize the style's shorter side to this. By default it follows size."""
     max_megapixels: PositiveFloat | None = None
-    """A picture that is larger, once resized, is refused. By default 50, or 16 for adaattn and 1.1 for styleid."""
+    """A picture that is larger, once resized, is refused. By default 50; adaattn 16; styleid and steps 1.1."""
     encoder: UserPath | None = None
-    """vgg_normalised.pth. By default it is downloaded."""
+    """vgg_normalised.pth, which is downloaded by default. With steps and no decoder, also timm:vgg19.tv_in1k."""
     decoder: UserPath | None = None
-    """A decoder's file or run, or the folder of AdaAttN's three files. By default AdaIN's public one is downloaded."""
+    """A decoder's file or run, or AdaAttN's folder. By default AdaIN's public one is downloaded, or none with steps."""
     styleid: StyleIDSettings = StyleIDSettings()
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
@@ -63,12 +67,25 @@ class StylizeSettings(Settings):
     def _default_to_released_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not isinstance(rp := given.get("rp", {}), dict):
             return given
+        if not rp and _has_steps(given):
+            return given | {"rp": None}
         method = given.get("method", "adain")
         preset = method if isinstance(method, str) and method in MAX_MEGAPIXELS else "adain"
         return {"rp_may_yield": not rp} | given | {"rp": {"preset": preset} | rp}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_decoder_needs_steps(cls, given: Any) -> Any:
+        asked = isinstance(given, dict) and given.get("decoder") == "none"
+        if asked and given.get("method", "adain") in ("adain", "efdm") and not _has_steps(given):
+            raise ValueError("--decoder none needs --steps, such as --steps 15. Leave it out for the public decoder")
+        return given
+
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
+        if self.steps and self.method not in ("adain", "efdm"):
+            own = " StyleID's own are --styleid.steps" if self.method == "styleid" else ""
+            raise ValueError(f"--steps optimises the pixels for adain and efdm, not for {self.method}.{own}")
         if self.method == "adaattn" and self.rp and not self.rp.non_negative:
             raise ValueError(
                 f"AdaAttN needs a non-negative RP matrix, and the {self.rp.matrix} matrix would lose the content. "
@@ -82,4 +99,9 @@ class StylizeSettings(Settings):
 
     @property
     def pixel_limit(self) -> float:
-        return 1e6 * (self.max_megapixels or MAX_MEGAPIXELS[self.method])
+        return 1e6 * (self.max_megapixels or (MAX_OPTIMISED_MEGAPIXELS if self.steps else MAX_MEGAPIXELS[self.method]))
+
+
+def _has_steps(given: dict[str, Any]) -> bool:
+    """Of settings that are not yet validated, where a flag's value is still text."""
+    return str(given.get("steps", 0)) != "0"

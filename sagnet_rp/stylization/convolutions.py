@@ -19,7 +19,7 @@ class Conv(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.margin:
-            x = F.pad(x, [self.margin] * 4, mode="reflect")
+            x = padded(x, self.margin, "reflect")
         weight = self.weight.to(x.dtype, memory_format=torch.channels_last)
         return F.conv2d(x, weight, self.cast_bias(x))
 
@@ -40,8 +40,15 @@ class UpConv(Conv):
         taps = taps[:, :, 1:] + taps[:, :, :-1]
         taps = taps[..., 1:] + taps[..., :-1]
         weight = taps.transpose(0, 1).to(x.dtype, memory_format=torch.channels_last)
-        x = F.pad(x, (1, 1, 1, 1), mode="replicate")
+        x = padded(x, 1, "replicate")
         return F.conv_transpose2d(x, weight, self.cast_bias(x), stride=2, padding=3)
+
+
+def padded(x: Tensor, margin: int, mode: str) -> Tensor:
+    """Only a CPU pads a channels-last map in that order. Elsewhere it is padded as a volume (H, W, C), to that end."""
+    if x.is_cpu:
+        return F.pad(x, [margin] * 4, mode=mode)
+    return F.pad(x.permute(0, 2, 3, 1)[:, None], [0, 0, *[margin] * 4], mode=mode)[:, 0].permute(0, 3, 1, 2)
 
 
 def packed(x: Tensor, dtype: torch.dtype) -> Tensor:

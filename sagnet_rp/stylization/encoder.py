@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -53,3 +54,15 @@ class Encoder(Numbered):
         for weight in self.state_dict().values():
             digest.update(weight.cpu().contiguous().numpy().data)
         return digest.hexdigest()
+
+
+def from_torchvision(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The convolutions of torchvision's or timm's VGG-19 under our keys, behind ImageNet's normalisation."""
+    mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    ours = {"0.weight": torch.diag(1 / std)[..., None, None], "0.bias": -mean / std}
+    for before, number in enumerate(chain(*BLOCKS)):
+        theirs = number - before - 2  # it lacks layer 0, and the padding layer before each convolution
+        for part in ("weight", "bias"):
+            if (tensor := state.get(f"features.{theirs}.{part}")) is not None:
+                ours[f"{number}.{part}"] = tensor
+    return ours

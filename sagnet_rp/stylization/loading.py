@@ -13,8 +13,10 @@ from sagnet_rp.matching import adain, efdm
 from sagnet_rp.settings.stylize import StylizeSettings
 from sagnet_rp.stylization import weights
 from sagnet_rp.stylization.adaattn import AdaAttNMethod
+from sagnet_rp.stylization.encoder import Encoder
 from sagnet_rp.stylization.matching_method import MatchingMethod
 from sagnet_rp.stylization.method import Method
+from sagnet_rp.stylization.optimising_method import OptimisingMethod
 from sagnet_rp.stylization.styleid import Diffusion, StyleID
 from sagnet_rp.stylization.weight_files import WeightFile
 
@@ -35,20 +37,28 @@ def load_method(settings: StylizeSettings) -> LoadedMethod:
         return LoadedMethod(StyleID(load_diffusion(name, device), settings.styleid, precision), device, {"model": name})
 
     decoders = [WeightFile.read(path) for path in _decoder_paths(settings)]
-    encoder_path = weights.PUBLIC["encoder"].or_given(settings.encoder)
-    encoder = weights.load_encoder(encoder_path, weights.DTYPES[precision]).to(device)
-    method: Method
-    if settings.method == "adaattn":
-        method = AdaAttNMethod(encoder, weights.load_adaattn(decoders, encoder).to(device), settings.seed)
-    else:
-        decoder = weights.load_decoder(decoders[0], encoder).to(device)
-        method = MatchingMethod(encoder, decoder, adain if settings.method == "adain" else efdm)
+    encoder_path = weights.encoder_file(settings.encoder)
+    encoder = weights.load_encoder(encoder_path, weights.DTYPES[precision], any_scale=not decoders).to(device)
+    method = _method(settings, encoder, decoders, device)
     digests = {"encoder": file_sha256(encoder_path), "decoder": "+".join(file_sha256(file.path) for file in decoders)}
-    _mention_doubts(settings, decoders[0], digests)
+    if decoders:
+        _mention_doubts(settings, decoders[0], digests)
     return LoadedMethod(method, device, digests)
 
 
+def _method(settings: StylizeSettings, encoder: Encoder, decoders: list[WeightFile], device: torch.device) -> Method:
+    if settings.method == "adaattn":
+        return AdaAttNMethod(encoder, weights.load_adaattn(decoders, encoder).to(device), settings.seed)
+    matcher = adain if settings.method == "adain" else efdm
+    decoder = weights.load_decoder(decoders[0], encoder).to(device) if decoders else None
+    if decoder and not settings.steps:
+        return MatchingMethod(encoder, decoder, matcher)
+    return OptimisingMethod(encoder, decoder, matcher, settings.steps, settings.seed)
+
+
 def _decoder_paths(settings: StylizeSettings) -> list[Path]:
+    if settings.steps and settings.decoder is None:
+        return []
     if settings.method == "adaattn":
         return weights.adaattn_files(settings.decoder)
     return [weights.decoder_file(weights.PUBLIC["decoder"].or_given(settings.decoder))]

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
+from sagnet_rp.hardware import exact_float32
 from sagnet_rp.rp import RandomProjection
 
 
@@ -36,12 +37,15 @@ class Method(ABC):
     smallest: int
     """and of at least this."""
 
+    @exact_float32()
     def content(self, image: Tensor) -> Encoded:
         return Encoded((image.shape[2], image.shape[3]), *self.encode_content(self._padded(image)))
 
+    @exact_float32()
     def style(self, image: Tensor) -> Encoded:
         return Encoded((image.shape[2], image.shape[3]), *self.encode_style(self._padded(image)))
 
+    @exact_float32()
     def render(self, content: Encoded, styles: Blend, rp: RandomProjection | None, strength: float = 1) -> Tensor:
         """The stylized picture at the content's size, not yet clamped. `strength` 0 only rebuilds the content."""
         height, width = content.size

@@ -1,5 +1,6 @@
 """Picture files as tensors and back, resized and within a pixel limit."""
 
+import io
 from os import PathLike
 from pathlib import Path
 
@@ -53,13 +54,18 @@ def check_suffix(path: Path) -> None:
 
 
 def save_picture(image: Image.Image, path: Path) -> None:
-    """In the format that the suffix names."""
-    lossy = Image.registered_extensions().get(path.suffix.lower()) in ("JPEG", "WEBP", "AVIF")
     with atomic(path) as partial:
-        try:
-            image.save(partial, None, **({"quality": QUALITY} if lossy else {}))
-        except (ValueError, RuntimeError) as error:  # a format's own limits, such as WebP's 16,383 px
-            raise UserError(f"{path}: cannot write the picture ({error})") from None
+        partial.write_bytes(file_bytes(image, path))
+
+
+def file_bytes(image: Image.Image, path: Path) -> bytes:
+    """In the format that the suffix names. Writing to a file itself, Pillow can miss that the disk has filled."""
+    buffer, kind = io.BytesIO(), Image.registered_extensions().get(path.suffix.lower())
+    try:
+        image.save(buffer, kind, **({"quality": QUALITY} if kind in ("JPEG", "WEBP", "AVIF") else {}))
+    except (ValueError, RuntimeError, OSError) as error:  # a format's own limits, such as WebP's 16,383 px
+        raise UserError(f"{path}: cannot write the picture ({error})") from None
+    return buffer.getvalue()
 
 
 def refuse_to_overwrite(inputs: list[Path], outputs: list[Path]) -> None:

@@ -89,6 +89,7 @@ class Stylizer:
         settings = self.settings
         return load_picture(source, settings.style_size or settings.size, settings.pixel_limit, "--style_size")
 
+    @torch.inference_mode(False)  # the caller's would leave `steps` without gradients
     @torch.no_grad()
     def stylize(self, content: Picture, styles: Styles) -> tuple[Image.Image, str]:
         """The picture, and the name of the RP preset that made it."""

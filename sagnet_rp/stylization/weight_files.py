@@ -6,19 +6,20 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.tensors import load_tensors, save_tensors
-
-FORMAT = 1
+from sagnet_rp.files.tensors import save_tensors
+from sagnet_rp.formats import FORMAT, check_format
+from sagnet_rp.models.weights import Weights
 
 KINDS = {
     "0.weight": "a VGG encoder",
     "1.weight": "an AdaIN or EFDM decoder",
     "adaattn_3.f.weight": "an AdaAttN model from train-decoder",
+    "objective.network.1.weight": "the checkpoint of a train-decoder run, whose decoder is decoder.pth",
     "f.weight": "AdaAttN's latest_net_adaattn_3.pth",
     "merge_conv.weight": "AdaAttN's latest_net_transformer.pth",
     "decoder_layer_1.1.weight": "AdaAttN's latest_net_decoder.pth",
     "decoder.1.weight": "the decoder of AdaAttN's video model",
-    "features.2.weight": "torchvision's VGG, whose inputs and scales differ from vgg_normalised.pth's",
+    "features.2.weight": "torchvision's VGG",
     "features.3.weight": "torchvision's AlexNet",
     "Conv2d_1a_3x3.conv.weight": "an Inception network",
     "lin0.model.1.weight": "LPIPS's linear layers",
@@ -37,18 +38,11 @@ class WeightFile:
 
     @classmethod
     def read(cls, path: Path) -> "WeightFile":
-        stored = load_tensors(path)
-        if not isinstance(stored, dict):
-            weights = cls(path, {})
-        elif "format" not in stored:
-            weights = cls(path, stored)
-        elif stored["format"] != FORMAT:
-            raise UserError(f"{path} has format {stored['format']}, and this sagnet-rp reads {FORMAT}. Upgrade it.")
-        else:
-            weights = cls(path, stored.get("state", {}), stored.get("method"), stored.get("encoder"))
-        if not weights.state or not all(isinstance(value, Tensor) for value in weights.state.values()):
-            raise UserError(f"{path} is not a state dict. From a train-decoder run, take decoder.pth.")
-        return weights
+        stored = Weights.read(path)
+        if "format" not in stored.notes:
+            return cls(path, stored.state)
+        check_format(stored.notes["format"], path)
+        return cls(path, stored.state, stored.notes.get("method"), stored.notes.get("encoder"))
 
     def load_into(self, module: nn.Module, wanted: str) -> None:
         """Load strictly. `wanted` names the module in the error, which also says what the file looks like."""

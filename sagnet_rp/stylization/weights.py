@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from huggingface_hub import hf_hub_download
 
 from sagnet_rp.data.download import cache_home, download
 from sagnet_rp.errors import UserError
 from sagnet_rp.stylization.adaattn import AdaAttN
 from sagnet_rp.stylization.decoder import Decoder
-from sagnet_rp.stylization.encoder import Encoder
+from sagnet_rp.stylization.encoder import Encoder, from_torchvision
 from sagnet_rp.stylization.weight_files import WeightFile
 
 DECODER, RECIPE = "decoder.pth", "recipe.json"
 """Files of a `train-decoder` run."""
 DTYPES = {"bf16": torch.bfloat16, "float32": torch.float32}
+TIMM_VGG = "vgg19.tv_in1k"
 RELEASE = "https://github.com/naoto0804/pytorch-AdaIN/releases/download/v0.0.0"
 EFDM_DECODER = "https://drive.google.com/file/d/18nJHi8vHVvyRnOGgbNqkWyc61NAhRCzV/view"
 ADAATTN_MODEL = "https://drive.google.com/file/d/1XvpD1eI4JeCBIaW5uwMT6ojF_qlzM_lo/view"
@@ -52,9 +54,37 @@ PUBLIC = {
 }
 
 
-def load_encoder(path: Path | None, dtype: torch.dtype = torch.float32) -> Encoder:
-    encoder = Encoder(dtype)
-    WeightFile.read(PUBLIC["encoder"].or_given(path)).load_into(encoder, "a VGG encoder")
+def encoder_file(given: Path | None) -> Path:
+    """The user's file, timm's VGG-19 from its hub, or the public encoder."""
+    name = str(given).removeprefix("timm:")
+    if name == TIMM_VGG:
+        return _from_hub(name)
+    if name != str(given):
+        raise UserError(f"--encoder {given}: of timm's models only timm:{TIMM_VGG} has the encoder's layers")
+    return PUBLIC["encoder"].or_given(given)
+
+
+def _from_hub(name: str) -> Path:
+    try:
+        return Path(hf_hub_download(f"timm/{name}", "model.safetensors"))
+    except OSError as error:
+        raise UserError(
+            f"cannot download https://huggingface.co/timm/{name} ({type(error).__name__}). "
+            "Fetch its model.safetensors elsewhere, and give its path with --encoder"
+        ) from None
+
+
+def load_encoder(path: Path | None, dtype: torch.dtype = torch.float32, any_scale: bool = False) -> Encoder:
+    """With `any_scale` it may be torchvision's or timm's VGG-19, whose features no decoder or recipe expects."""
+    encoder, weights = Encoder(dtype), WeightFile.read(encoder_file(path))
+    if "features.2.weight" in weights.state:
+        if not any_scale:
+            raise UserError(
+                f"{path} is torchvision's VGG, whose scales differ from vgg_normalised.pth's and suit no decoder. "
+                "Stylize with it alone: --decoder none --steps 15"
+            )
+        weights = WeightFile(weights.path, from_torchvision(weights.state))
+    weights.load_into(encoder, "a VGG encoder")
     return encoder
 
 

@@ -1,6 +1,8 @@
 """Folders: the tree, the manifest, resuming and bad files."""
 
+import errno
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -57,15 +59,15 @@ def test_random_styles_copy_the_tree_and_follow_the_seed(make, job, picture, tmp
 
 def test_an_interrupted_job_resumes_to_the_same_files(stylize, job, tmp_path, monkeypatch):
     stylize(job[0], job[1], tmp_path / "whole")
-    save = folder_job.save_picture
+    encode = folder_job.file_bytes
 
     def interrupted(image, path):
         if len(outputs(job[2])) == 4:
             raise KeyboardInterrupt
-        save(image, path)
+        return encode(image, path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(folder_job, "save_picture", interrupted)
+        patch.setattr(folder_job, "file_bytes", interrupted)
         assert stylize(*job).status == 130
     with (job[2] / "manifest.jsonl").open("a") as file:
         file.write('{"format": 1, "outp')
@@ -130,3 +132,61 @@ def test_progress_goes_to_standard_error(stylize, job, monkeypatch):
 
 def test_one_file_cannot_hold_many_pictures(stylize, job, tmp_path):
     assert "for 6 pictures" in stylize(job[0], job[1], tmp_path / "o.png").err
+
+
+def test_a_manifest_from_before_a_setting_existed_resumes(stylize, job):
+    stylize(*job)
+    entries = manifest(job[2])
+    for entry in entries:
+        del entry["settings"]["steps"], entry["settings"]["rp"]["bank"]
+    (job[2] / "manifest.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
+    assert stylize(*job).json["skipped"] == 6
+    assert "other 'steps'" in stylize(*job, "--steps", 1).err
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [({"format": 2}, "has format 2"), ({"settings": 3}, "line 1"), ({"output": []}, "line 1")]
+)
+def test_a_foreign_manifest_is_named(stylize, job, change, words):
+    entry = {"format": 1, "output": "a.png", "content": "a", "styles": [], "settings": {}, "weights": {}, "stamps": []}
+    job[2].mkdir()
+    (job[2] / "manifest.jsonl").write_text(json.dumps(entry | change))
+    outcome = stylize(*job)
+    assert outcome.status == 2 and "manifest.jsonl" in outcome.err and words in outcome.err
+
+
+def test_a_mistake_in_the_settings_is_not_blamed_on_the_style(stylize, job):
+    outcome = stylize(job[0], job[1] / "ink.png", job[2], "--style_weights", 1, 2)
+    assert outcome.status == 2 and "1 styles and 2 style_weights" in outcome.err and "skipped" not in outcome.err
+
+
+def test_odd_file_names_are_kept_and_resumed(stylize, job):
+    names = [os.fsdecode(b"caf\xe9.png"), "cafe\u0301.png", "line\nbreak\x1b[31m.png"]
+    for name in names:
+        (job[0] / name).write_bytes((job[0] / "cat/1.png").read_bytes())
+    single = (job[0], job[1] / "ink.png", job[2])
+    assert stylize(*single).json["written"] == 6
+    assert set(outputs(job[2])) == {*NAMES, *names}
+    assert stylize(*single).json["skipped"] == 6
+
+
+def test_a_file_that_vanishes_meanwhile_is_reported(stylize, job, monkeypatch):
+    encode, late = folder_job.file_bytes, job[0] / NAMES[-1]
+    monkeypatch.setattr(folder_job, "file_bytes", lambda *args: late.unlink(missing_ok=True) or encode(*args))
+    outcome = stylize(*job)
+    report = json.loads(outcome.out)
+    assert (outcome.status, report["written"], list(report["failed"])) == (1, 4, [str(late)])
+
+
+def test_a_full_disk_ends_the_job_and_costs_no_earlier_picture(stylize, job, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    stylize(*job)
+    before = outputs(job[2])
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full)
+        outcome = stylize(*job, "--overwrite", "--strength", 0.5)
+    assert outcome.status == 2 and "1.jpg: No space left" in outcome.err
+    assert outputs(job[2]) == before
+    assert stylize(*job).json["skipped"] == 6

@@ -73,8 +73,8 @@ def test_loading_is_strict(nets, encoder, tmp_path, change, message):
 def test_only_plain_tensors_are_unpickled(tmp_path):
     torch.save(torch.nn.Conv2d(1, 1, 1), tmp_path / "module.pth")
     (tmp_path / "text.pth").write_bytes(pickle.dumps("text", protocol=2))
-    for name in ("module.pth", "text.pth"):
-        with pytest.raises(UserError, match=f"{name} is damaged, or is not a checkpoint of plain tensors"):
+    for name, words in [("module.pth", "holds Python objects"), ("text.pth", "is damaged")]:
+        with pytest.raises(UserError, match=f"{name} {words}"):
             WeightFile.read(tmp_path / name)
 
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sagnet_rp.data.images import SUFFIXES, find_images
 from sagnet_rp.errors import UserError, describe
+from sagnet_rp.files.atomic import atomic
 from sagnet_rp.files.progress import notice, progress
+from sagnet_rp.settings.stylize import StylizeSettings
 from sagnet_rp.stylization.jobs import job_plan
 from sagnet_rp.stylization.jobs.job_plan import Named, Task
 from sagnet_rp.stylization.jobs.manifest import Entry, append_entry, read_manifest, stamps
-from sagnet_rp.stylization.pictures import check_suffix, refuse_to_overwrite, save_picture
+from sagnet_rp.stylization.pictures import check_suffix, file_bytes, refuse_to_overwrite, save_picture
 
 if TYPE_CHECKING:
     from sagnet_rp.stylization.stylizer import Styles, Stylizer
@@ -63,14 +65,25 @@ def _one_picture(stylizer: Stylizer, contents: Named, styles: Named, out: Path, 
     return JobReport(out, written=1)
 
 
+def _recorded(settings: StylizeSettings) -> dict[str, Any]:
+    unused = set() if settings.method == "styleid" else {"styleid"}
+    return settings.model_dump(mode="json", exclude=UNRECORDED | unused)
+
+
+def _with_defaults(entry: Entry) -> Entry:
+    """The entry as this release would write it: a setting that its release lacked had its default."""
+    try:
+        return replace(entry, settings=_recorded(StylizeSettings.model_validate(entry.settings)))
+    except ValueError:
+        return entry
+
+
 class FolderJob:
     """Works through one style at a time, so that each is encoded once and only one is held."""
 
     def __init__(self, stylizer: Stylizer, out: Path, overwrite: bool) -> None:
         self.stylizer, self.out, self.overwrite = stylizer, out, overwrite
-        self.settings = stylizer.settings.model_dump(mode="json", exclude=UNRECORDED)
-        if stylizer.settings.method != "styleid":
-            del self.settings["styleid"]
+        self.settings = _recorded(stylizer.settings)
         self.earlier = read_manifest(out)
         self.report = JobReport(out)
 
@@ -100,10 +113,10 @@ class FolderJob:
     def _is_due(self, task: Task) -> bool:
         """Whether the output is missing or stale. A file that this job did not make is replaced only on request."""
         path, earlier = self.out / task.output, self.earlier.get(task.output.as_posix())
-        if self.overwrite or not path.exists() or not task.content.exists():
+        if self.overwrite or not all(file.exists() for file in (path, task.content, *task.styles)):
             return True
         entry = self._entry(task)
-        if earlier is None or (changed := entry.difference(earlier)):
+        if earlier is None or (changed := entry.difference(_with_defaults(earlier))):
             reason = "is not in the manifest" if earlier is None else f"was made with other {changed!r}"
             raise UserError(f"{path} exists, and {reason}. Choose another --out, or add --overwrite")
         return entry.stamps != earlier.stamps
@@ -112,19 +125,26 @@ class FolderJob:
         try:
             return self.stylizer.styles(paths)
         except UserError as error:
-            if len(paths) > 1:  # every output needs them all
+            if self.stylizer.settings.style_weights:  # the weights are wrong, or a style that every output needs
                 raise
             self._fail(paths[0], error)
             return None
 
     def _make(self, task: Task, styles: Styles) -> None:
-        """The entry is written first: after a kill, an entry without its file is simply made again."""
+        """An earlier output goes only once its successor is on the disk, and never stands under the new entry."""
         _ = self.stylizer.loaded  # a fault in the weights ends the job, where one in a picture does not
+        path = self.out / task.output
+        try:
+            entry = self._entry(task)  # before the inputs are read, so that an edit meanwhile makes the output stale
+        except OSError as error:
+            self._fail(Path(error.filename), error)
+            return
         try:
             image, rp = self.stylizer.stylize(task.content, styles)
-            (self.out / task.output).unlink(missing_ok=True)
-            append_entry(self.out, replace(self._entry(task), rp=rp))
-            save_picture(image, self.out / task.output)
+            with atomic(path) as partial:
+                partial.write_bytes(file_bytes(image, path))
+                path.unlink(missing_ok=True)
+                append_entry(self.out, replace(entry, rp=rp))
         except UserError as error:
             self._fail(task.content, error)
         else:

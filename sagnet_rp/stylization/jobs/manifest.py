@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sagnet_rp.errors import UserError
+from pydantic import TypeAdapter
 
-FORMAT = 1
+from sagnet_rp.errors import UserError
+from sagnet_rp.formats import FORMAT, check_format
+
 NAME = "manifest.jsonl"
 
 
@@ -39,25 +41,28 @@ def stamps(paths: list[Path]) -> list[list[int]]:
 
 def read_manifest(folder: Path) -> dict[str, Entry]:
     """The latest entry of each output. A line that a kill cut short is passed over."""
-    path, entries = folder / NAME, {}
+    path, records, entries = folder / NAME, TypeAdapter(Entry), {}
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else [], start=1):
         try:
             fields = json.loads(line)
         except ValueError:
             continue
-        version = fields.pop("format", None) if isinstance(fields, dict) else None
-        if version not in (None, FORMAT):
-            raise UserError(f"{path} has format {version}, and this release reads format {FORMAT}: upgrade sagnet-rp")
+        if isinstance(fields, dict):
+            check_format(fields.pop("format", FORMAT), path)
         try:
-            entries[fields["output"]] = Entry(**fields)
-        except (TypeError, KeyError):
+            entry = records.validate_python(fields)
+        except ValueError:
             raise UserError(f"{path}, line {number}: not a record of `stylize`") from None
+        entries[entry.output] = entry
     return entries
 
 
 def append_entry(folder: Path, entry: Entry) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / NAME).open("ab+") as file:
-        file.seek(max(file.tell() - 1, 0))
-        gap = "" if file.read(1) in (b"", b"\n") else "\n"
-        file.write(f"{gap}{json.dumps({'format': FORMAT, **asdict(entry)})}\n".encode())
+    try:
+        with (folder / NAME).open("ab+") as file:
+            file.seek(max(file.tell() - 1, 0))
+            gap = "" if file.read(1) in (b"", b"\n") else "\n"
+            file.write(f"{gap}{json.dumps({'format': FORMAT, **asdict(entry)})}\n".encode())
+    except OSError as error:
+        error.filename = str(folder / NAME)  # a full disk names no file by itself
+        raise

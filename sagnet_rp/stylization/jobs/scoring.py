@@ -14,15 +14,15 @@ from sagnet_rp.data.download import file_sha256
 from sagnet_rp.data.images import read_image
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import track
+from sagnet_rp.formats import FORMAT
 from sagnet_rp.settings.style_metrics import StyleMetricSettings
 from sagnet_rp.stylization.jobs.triples import Triple
 from sagnet_rp.stylization.metrics import artfid
 from sagnet_rp.stylization.metrics.style_distance import Summary, distances
 from sagnet_rp.stylization.pictures import as_tensor, load_picture
 from sagnet_rp.stylization.weight_files import WeightFile
-from sagnet_rp.stylization.weights import PUBLIC, load_encoder
+from sagnet_rp.stylization.weights import PUBLIC, encoder_file, load_encoder
 
-FORMAT = 1
 SMALLEST_SIDE = {"encoder": 9, "alexnet": 31, "inception": 75}
 
 
@@ -31,14 +31,16 @@ class Scorer:
 
     def __init__(self, settings: StyleMetricSettings) -> None:
         self.settings, self.device = settings, hardware.pick_device(settings.device)
-        wanted = ["encoder", *(name for name in ("alexnet", "inception") if settings.artfid or getattr(settings, name))]
-        self.files = {name: PUBLIC[name].or_given(getattr(settings, name)) for name in wanted}
-        self.encoder = load_encoder(self.files["encoder"]).to(self.device)
+        wanted = [name for name in ("alexnet", "inception") if settings.artfid or getattr(settings, name)]
+        self.files = {"encoder": encoder_file(settings.encoder)}
+        self.files |= {name: PUBLIC[name].or_given(getattr(settings, name)) for name in wanted}
+        self.encoder = load_encoder(self.files["encoder"], any_scale=True).to(self.device)
         self.lpips = _load_lpips(self.files["alexnet"]).to(self.device) if "alexnet" in wanted else None
         self.inception = _load_inception(self.files["inception"]).to(self.device) if "inception" in wanted else None
         self._style = lru_cache(maxsize=1)(self._describe_style)
 
     @torch.no_grad()
+    @hardware.exact_float32()
     def score(self, triples: Sequence[Triple]) -> dict[str, Any]:
         """The means over `triples`, and each picture's own scores under `pictures`."""
         rows, features = [], []

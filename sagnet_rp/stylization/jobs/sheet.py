@@ -12,9 +12,10 @@ INCHES = 1.8
 
 
 def picture_sheet(rows: Sequence[Sequence[Cell]]) -> Figure:
-    """Every picture is `INCHES` wide or tall, under its caption."""
+    """Each picture stands under its caption in a cell `INCHES` wide, which is shaped for the last column."""
     columns = max(map(len, rows))
-    figure = new_figure(columns * (INCHES + 0.05), len(rows) * (INCHES + 0.25))
+    height = INCHES * min(1, max(row[-1][1].height / row[-1][1].width for row in rows))
+    figure = new_figure(columns * (INCHES + 0.05), len(rows) * (max(height, INCHES / 2) + 0.25))
     for down, row in enumerate(rows):
         for across, (caption, image) in enumerate(row):
             axes = figure.add_subplot(len(rows), columns, down * columns + across + 1, xticks=[], yticks=[])
