@@ -1,61 +1,75 @@
-"""Draw the pictures of docs/style-study.md.
+"""Draw the pictures of the two style pages.
 
-python -m studies.style.pictures runs/decoder
+python -m studies.style.pictures runs/style     # the folder of studies.style.optimised, whose pictures it reuses
 """
 
-import tempfile
 from pathlib import Path
-from typing import Any
 
-import torch
+from PIL import Image, ImageOps
 
-from benchmarks.inputs import shared
+from benchmarks.rp_inputs import vgg_file
+from sagnet_rp import Stylizer
 from sagnet_rp.data.images import read_image
 from sagnet_rp.files.figures import save_figure
-from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.stylization.jobs.grid import style_grid
+from sagnet_rp.matching import adain
+from sagnet_rp.settings.style_grid import MATRICES
 from sagnet_rp.stylization.jobs.sheet import picture_sheet
-from studies.style import inputs
-from studies.style.variants import VARIANTS, Variants
+from sagnet_rp.stylization.pictures import save_picture
+from sagnet_rp.stylization.weights import load_encoder
+from studies.style.optimised import PAIRS, made, picture_file, styles, work_folder
+from studies.style.photographs import photographs
+from studies.style.variants import VARIANTS
 
 IMAGES = Path("docs/images")
-WIDTH = 1100
+HEIGHT, SMALL, GAP = 427, 170, 8
+SHOWN = {
+    "AdaIN": "no RP",
+    "AdaIN, released": "--rp adain",
+    "AdaIN, fast": "--rp fast",
+    "AdaIN, strength 0.5": "no RP, --strength 0.5",
+}
 
 
-@torch.no_grad()
-def draw_presets(options: dict[str, Any]) -> None:
-    variants, styles = Variants(options), inputs.dense_styles() | inputs.sparse_styles()
-    portrait, rows = inputs.painting("monalisa"), []
-    content = variants.encode(portrait)
-    for name in ("starry_night_over_the_rhone", "the_scream", "outlines", "dots on white"):
-        style = variants.encode(styles[name])
-        cells = [(variant, variants.render(variant, content, style)) for variant in VARIANTS]
-        rows += [[("content", portrait), *cells[:4], cells[9]], [("style", styles[name]), *cells[4:9]]]
-    save_figure(picture_sheet(rows), IMAGES / "style-presets.jpg", dpi=85)
+def draw_showcase(folder: Path) -> None:
+    """Three pictures side by side, each above its content and its style."""
+    stylizer, contents, by_name = Stylizer(encoder=vgg_file(), steps=15, size=HEIGHT), photographs(), styles()
+    sheet, left = Image.new("RGB", (4000, HEIGHT + GAP + SMALL), "white"), 0
+    for name in ("china", "astronaut", "coffee"):
+        pair = [contents[name], by_name[PAIRS[name][0]]]
+        if not (path := folder / f"{name}.png").exists():
+            save_picture(stylizer(*pair), path)
+        sheet.paste(stylized := read_image(path), (left, 0))
+        content, style = (ImageOps.contain(image, (2 * SMALL, SMALL), Image.Resampling.LANCZOS) for image in pair)
+        sheet.paste(content, (left, HEIGHT + GAP))
+        sheet.paste(style, (left + content.width + GAP, HEIGHT + GAP))
+        left += stylized.width + GAP
+    sheet.crop((0, 0, left - GAP, sheet.height)).save(IMAGES / "style-transfer.jpg", quality=88)
 
 
-def draw_grids(options: dict[str, Any], folder: Path) -> None:
-    """What `style-grid` draws for these settings."""
-    inputs.dots("white", 0).save(dots := folder / "dots.png")
-    portrait, scream = (shared(f"data/paintings/{name}.jpg") for name in ("monalisa", "the_scream"))
-    grids = [
-        ("matrices", [scream, dots], {"size": inputs.SIZE}),
-        ("rate-groups", [scream], {"rp": {"matrix": "binary"}}),
-        ("solvers", [scream], {"size": inputs.SIZE}),
-    ]
-    for comparison, styles, changes in grids:
-        settings = StylizeSettings(**options | changes)
-        style_grid(settings, comparison, [portrait], styles, folder / "grid.png")
-        image = read_image(folder / "grid.png")
-        image.thumbnail((WIDTH, WIDTH))
-        image.save(IMAGES / f"style-{comparison}.jpg")
+def draw_comparisons(folder: Path) -> None:
+    encoder, contents, by_name = load_encoder(vgg_file()), photographs(), styles()
+
+    def row(content: str, style: str, columns: dict[str, tuple]) -> list[tuple[str, Image.Image]]:
+        """`columns` has each variant's caption, and then its matcher, RP and strength."""
+        pair, cells = [contents[content], by_name[style]], []
+        for variant, (caption, *how) in columns.items():
+            cells.append(
+                (caption, read_image(made(picture_file(folder, content, style, variant), encoder, pair, *how)))
+            )
+        return [("content", pair[0]), ("style", pair[1]), *cells]
+
+    presets = {variant: (caption, *VARIANTS[variant]) for variant, caption in SHOWN.items()}
+    rows = [row(content, style, presets) for content in ("china", "coffee") for style in PAIRS[content]]
+    save_figure(picture_sheet(rows), IMAGES / "style-presets.jpg", dpi=130)
+    matrices = {name: (caption, adain, {"name": "adain", "matrix": name}) for name, caption in MATRICES.items()}
+    rows = [row("coffee", style, matrices) for style in PAIRS["coffee"]]
+    save_figure(picture_sheet(rows), IMAGES / "style-matrices.jpg", dpi=130)
 
 
 def main() -> None:
-    options = inputs.weights(__doc__)
-    draw_presets(options)
-    with tempfile.TemporaryDirectory() as folder:
-        draw_grids(options, Path(folder))
+    folder = work_folder(__doc__)
+    draw_showcase(folder)
+    draw_comparisons(folder)
 
 
 if __name__ == "__main__":

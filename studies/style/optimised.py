@@ -1,0 +1,110 @@
+"""Stylize by optimising the pixels, write studies/style/optimised.csv, and print the tables of docs/style-study.md.
+
+python -m studies.style.optimised runs/style     # keeps the pictures there, and resumes
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from PIL import Image
+
+from benchmarks.rp_inputs import vgg_file
+from sagnet_rp import RandomProjection
+from sagnet_rp.allocator import keep_freed_memory
+from sagnet_rp.files.tables import write_csv
+from sagnet_rp.stylization.encoder import Encoder
+from sagnet_rp.stylization.metrics.style_distance import Summary, distances
+from sagnet_rp.stylization.optimising_method import OptimisingMethod
+from sagnet_rp.stylization.pictures import as_image, load_picture, save_picture
+from sagnet_rp.stylization.weights import load_encoder
+from studies.style import inputs
+from studies.style.judges import Judges
+from studies.style.photographs import photographs
+from studies.style.variants import VARIANTS
+
+SIZE, STEPS = 160, 10
+COMPARED = [name for name in VARIANTS if name not in ("EFDM, paper", "EFDM, fast")]  # those two repeat AdaIN's
+SCORES = ("dino", "edges", "structure", "texture", "colour", "style")
+PAIRS = {
+    "china": ("starry_night_over_the_rhone", "outlines"),
+    "coffee": ("the_scream", "dots on white"),
+    "astronaut": ("wave", "first sketch"),
+    "flower": ("the_shipwreck_of_the_minotaur", "dots on black"),
+    "chelsea": ("monalisa", "second sketch"),
+    "rocket": ("wave", "outlines"),
+}
+"""Each photograph's dense style and sparse style."""
+
+
+def styles() -> inputs.Pictures:
+    (_, first), (_, second), *drawn = inputs.sparse_styles().items()
+    return inputs.dense_styles() | {"first sketch": first, "second sketch": second} | dict(drawn)
+
+
+def tensor(image: Image.Image | Path) -> torch.Tensor:
+    return load_picture(image, SIZE, limit=1e6)
+
+
+@torch.no_grad()
+def made(path: Path, encoder: Encoder, pair: list[Image.Image], matcher: Any, rp: Any, strength: float = 1) -> Path:
+    """`path`, which gets the stylized picture unless it has it. `rp` is a preset's name, its keywords, or None."""
+    if not path.exists():
+        method, (content, style) = OptimisingMethod(encoder, None, matcher, STEPS, seed=0), map(tensor, pair)
+        rp = rp and RandomProjection.preset(**({"name": rp} if isinstance(rp, str) else rp)).eval()
+        save_picture(as_image(method.render(method.content(content), [(method.style(style), 1)], rp, strength)), path)
+    return path
+
+
+def picture_file(folder: Path, content: str, style: str, variant: str) -> Path:
+    return folder / content / style / f"{variant}.png"
+
+
+@torch.no_grad()
+def scored(folder: Path) -> Iterator[dict[str, Any]]:
+    encoder, judges, contents, by_name = load_encoder(vgg_file()), Judges(), photographs(), styles()
+    for content, names in PAIRS.items():
+        for kind, style in zip(("dense", "sparse"), names, strict=True):
+            pair = [contents[content], by_name[style]]
+            sources = [tensor(image) for image in pair]
+            summaries = [Summary.of(encoder(source)) for source in sources]
+            for variant in COMPARED:
+                picture = tensor(made(picture_file(folder, content, style, variant), encoder, pair, *VARIANTS[variant]))
+                found = judges(picture, *sources) | distances(Summary.of(encoder(picture)), *summaries)
+                row = {"content_image": content, "style_image": style, "kind": kind, "variant": variant}
+                yield row | {score: round(found[score], 4) for score in SCORES}
+
+
+def print_table(rows: list[dict[str, Any]]) -> None:
+    """In brackets: the pairs that beat the same method without RP."""
+    print(f"| | {' | '.join(SCORES)} |\n|---|{'---:|' * len(SCORES)}")
+    for variant in COMPARED:
+        plain = "EFDM" if variant.startswith("EFDM") else "AdaIN"
+        ours, theirs = ([row for row in rows if row["variant"] == name] for name in (variant, plain))
+        cells = []
+        for score in SCORES:
+            wins = sum(a[score] < b[score] for a, b in zip(ours, theirs, strict=True))
+            cells.append(f"{fmean(row[score] for row in ours):.3f}" + ("" if variant == plain else f" ({wins})"))
+        print(f"| {variant} | {' | '.join(cells)} |")
+
+
+def work_folder(description: str) -> Path:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    keep_freed_memory()
+    return parser.parse_args().folder
+
+
+def main() -> None:
+    rows = list(scored(work_folder(__doc__)))
+    write_csv(Path(__file__).with_suffix(".csv"), list(rows[0]), [list(row.values()) for row in rows])
+    for kind in ("dense", "sparse"):
+        print(f"\n{kind}")
+        print_table([row for row in rows if row["kind"] == kind])
+
+
+if __name__ == "__main__":
+    main()
