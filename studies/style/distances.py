@@ -1,4 +1,4 @@
-"""Write studies/style/distances.csv, and print the tables of docs/style-study.md.
+"""Write studies/style/distances.csv, and print the decoder's tables in README.md.
 
 python -m studies.style.distances runs/decoder
 """

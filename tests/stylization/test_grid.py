@@ -8,7 +8,7 @@ from PIL import Image
 from benchmarks import style_textbook as textbook
 from sagnet_rp.settings.style_grid import variants
 from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.stylization import grid
+from sagnet_rp.stylization.jobs import grid
 
 
 @pytest.fixture
