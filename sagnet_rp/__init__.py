@@ -18,6 +18,7 @@ __all__ = [
     "Uniform",
     "UserError",
     "adain",
+    "adapt",
     "domain_gap",
     "efdm",
     "evaluate",
@@ -34,6 +35,7 @@ _HOMES = {
     "Run": "experiments.one_run",
     "evaluate": "deploy.evaluate",
     "predict": "deploy.predict",
+    "adapt": "deploy.adapt",
     "export": "deploy.export",
     "load_model": "models.classifier",
     "shape_bias": "analysis.shape_bias",
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
     from sagnet_rp.algorithms.base import Algorithm
     from sagnet_rp.analysis.domain_gap import domain_gap
     from sagnet_rp.analysis.shape_bias import shape_bias
+    from sagnet_rp.deploy.adapt import adapt
     from sagnet_rp.deploy.evaluate import evaluate
     from sagnet_rp.deploy.export import export
     from sagnet_rp.deploy.predict import predict

@@ -1,12 +1,13 @@
 """The network: an extractor, a content head behind SR, and a style head behind CR."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 from torch import Tensor, nn
 
 from sagnet_rp.matching import Matcher, adain, efdm, rms_rescale
-from sagnet_rp.models.split import split_backbone
+from sagnet_rp.models.split import skipped_tokens, split_backbone
 from sagnet_rp.rp import RandomProjection
 from sagnet_rp.sagnet.randomization import ContentRandomization, StyleRandomization
 from sagnet_rp.settings.model import ModelSettings
@@ -44,16 +45,20 @@ class SagNet(nn.Module):
         self.style_head = copy.deepcopy(self.content_head) if style_head else None
         self.sr = StyleRandomization() if sr is True else sr or None
         self.cr = (ContentRandomization() if cr is True else cr or None) if style_head else None
+        self.penalties: dict[str, Callable[[], Tensor]] = {}
+        """Losses on the weights alone, by name."""
 
     @classmethod
     def from_settings(cls, backbone: Any, settings: ModelSettings, size: int, seed: int) -> Self:
         sr, cr = settings.sr, settings.cr
         sr_rp, cr_rp = (RandomProjection(part.rp, 2 * seed + n) if part.rp else None for n, part in enumerate((sr, cr)))
+        sr_skip, cr_skip = (skipped_tokens(backbone, part.tokens) for part in (sr, cr))
         return cls(
             backbone,
             settings.stride,
-            sr=sr.enabled and StyleRandomization(MATCHERS[sr.matcher], sr_rp, sr.rp_share, sr.interpolate),
-            cr=cr.enabled and ContentRandomization(MATCHERS[cr.matcher], cr_rp, cr.rp_share),
+            sr=sr.enabled
+            and StyleRandomization(MATCHERS[sr.matcher], sr_rp, sr.rp_share, sr.interpolate, skip=sr_skip),
+            cr=cr.enabled and ContentRandomization(MATCHERS[cr.matcher], cr_rp, cr.rp_share, skip=cr_skip),
             style_head=settings.adversary.weight > 0,
             size=size,
         )

@@ -8,6 +8,7 @@ from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.scores import domain_scores
 
 FROZEN_NORM_RATE = 4e-4  # with Adam, DomainBed searches up to 3.2e-4, and a run at 1e-3 has collapsed
+VIT_RATE = 2e-4  # DINOv2 has collapsed at 5e-4
 ABOVE_CHANCE = 0.15  # of the way from chance to a perfect score
 ONE_CLASS = 0.98
 
@@ -19,13 +20,19 @@ def doubts_before(settings: TrainSettings) -> list[str]:
             f"model.freeze_norm with {optimizer.name} at a rate of {optimizer.lr:g} can collapse to chance. "
             "Set --optimizer.lr 5e-5, as DomainBed does, or --model.freeze_norm false"
         )
+    is_vit = model.backbone.startswith("vit") and model.weights == "pretrained" and model.tuning in ("full", "lp_ft")
+    if is_vit and optimizer.name != "sgd" and optimizer.lr > VIT_RATE:
+        doubts.append(
+            f"Fine-tuning a pretrained ViT at a rate of {optimizer.lr:g} can collapse to chance. "
+            "Add the overlay fine_tune, or start with custom_dinov2 or custom_clip"
+        )
     learns = model.sr.enabled or model.adversary.weight or settings.layers
     if adaptation and not (learns or adaptation.teacher or adaptation.labelled or adaptation.shots):
         doubts.append("Without SR, the adversary or a teacher, unlabelled pictures change batch-norm statistics alone")
     return doubts
 
 
-def doubts_after(val: Mapping[str, Tensor], classes: Sequence[str]) -> list[str]:
+def doubts_after(val: Mapping[str, Tensor], classes: Sequence[str], frozen: bool = False) -> list[str]:
     """From the sources' confusion matrices."""
     confusion = sum(val.values())
     assert isinstance(confusion, Tensor)
@@ -37,4 +44,5 @@ def doubts_after(val: Mapping[str, Tensor], classes: Sequence[str]) -> list[str]
     if predicted.max() >= ONE_CLASS:
         favourite = classes[int(predicted.argmax())]
         found = f"it predicts one class, {favourite!r}, for {predicted.max():.0%} of the pictures"
-    return [f"The model is near chance on validation: {found}. Try a lower --optimizer.lr or more steps"]
+    advice = "the overlay lora, or more pictures" if frozen else "a lower --optimizer.lr or more steps"
+    return [f"The model is near chance on validation: {found}. Try {advice}"]

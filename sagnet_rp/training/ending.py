@@ -60,7 +60,7 @@ def finish(
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "adaptation": new and new.record() | _unseen_scores(new, split.target, target_logits, model.classes),
         "broken_files": plan.dataset.broken + (new.broken if new else []),
-        "warnings": doubts_before(settings) + doubts_after(val, model.classes),
+        "warnings": doubts_before(settings) + doubts_after(val, model.classes, settings.model.tuning == "probe"),
     }
     result = RunResult(**known | Confusions(model.classes, val, target).summary() | fitted)
     write_json(plan.folder.result, result.model_dump())

@@ -73,14 +73,15 @@ class TrainingModule(LightningModule):
             self.ascent = Ascent(self, stateful, lambda: sum(self._losses(given, number, guests)[0].values()), radius)
         losses, passes = self._losses(given, number, guests)
         total = sum(losses.values())
-        if self.adversary:
+        if self.adversary and self._style_is_due():
             maps, _, shown = passes.of_labelled_images()
             style, adversarial, carried = self.adversary.branch(self.network, maps, shown, number, self._loss_scale())
             total = total + style + carried
             for name, loss in (("style", style), ("adversarial", adversarial)):
                 losses[f"sagnet/{name}" if name in losses else name] = loss
         if self._trainer and self.trainer.world_size > 1:  # DDP waits for a gradient of every parameter
-            total = total + 0 * sum(p.sum() for part in (self.layers, self.algorithm) for p in part.parameters())
+            idle = nn.ModuleList([self.layers, self.algorithm, *self._resting()])
+            total = total + 0 * sum(parameter.sum() for parameter in idle.parameters())
         return {
             "loss": total,
             "losses": {name: loss.detach() for name, loss in losses.items()},
@@ -97,7 +98,16 @@ class TrainingModule(LightningModule):
             maps, logits, labels = passes.of_labelled_images()
             rows, head = slice(len(labels), None), self.network.content_head if self.network.sr else None
             losses |= guest_losses(guests, logits[rows], maps[rows], head, self.settings.adaptation)
+        with passes.autocast(False):
+            losses |= {name: penalty() for name, penalty in self.network.penalties.items()}
         return losses | passes.layer_losses, passes
+
+    def _style_is_due(self) -> bool:
+        return self.global_step % self.settings.model.adversary.every == 0
+
+    def _resting(self) -> list[nn.Module]:
+        """The style branch, on a step that leaves it out."""
+        return [] if self._style_is_due() else [*filter(None, (self.adversary, self.network.style_head))]
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         loss.backward(inputs=[parameter for parameter in self.parameters() if parameter.requires_grad])
@@ -116,8 +126,10 @@ class TrainingModule(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         chosen = self.settings.optimizer
-        if self.adversary:
+        if self.adversary and self._style_is_due():
             self.adversary.deliver(self._loss_scale())
+        for part in self._resting():
+            part.zero_grad()
         if chosen.clip is not None:
             if scaler := self._scaler():
                 scaler.unscale_(optimizer)

@@ -10,8 +10,9 @@ from torch.nn.functional import linear, pad
 
 from sagnet_rp.algorithms.base import Batch, Output
 from sagnet_rp.layers.placement import PlacedLayers
+from sagnet_rp.models.backbones import classifier_of
 from sagnet_rp.sagnet.network import SagNet
-from sagnet_rp.training.taps import POOLED, Taps, classifier_of
+from sagnet_rp.training.taps import POOLED, Taps
 
 
 class Pass(NamedTuple):

@@ -24,17 +24,18 @@ from sagnet_rp.hardware import pick_device
 from sagnet_rp.layers.base import Layer
 from sagnet_rp.layers.placement import LayerSpec, PlacedLayers
 from sagnet_rp.layers.plugin import Plugin
-from sagnet_rp.models.backbones import check_backbone
+from sagnet_rp.models.backbones import check_backbone, classifier_of
 from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.models.locations import weights_file
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.adaptation.pictures import NewPictures, scored_targets
 from sagnet_rp.training.assembly import assemble
-from sagnet_rp.training.continuing import sides_to_keep, starting_file
+from sagnet_rp.training.continuing import sides_to_keep
 from sagnet_rp.training.module import TrainingModule
+from sagnet_rp.training.probe_limits import check_probe
 from sagnet_rp.training.run_folder import RunFolder
 from sagnet_rp.training.stylized import stylizer_inputs
-from sagnet_rp.training.taps import classifier_of
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class RunPlan:
     def make(cls, settings: TrainSettings, dataset: Dataset | None = None) -> Self:
         """Leaves the device alone, since a cluster's login node plans for cards that it lacks."""
         check_backbone(settings.model.backbone)
+        check_probe(settings)
         layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
         algorithm = load_algorithm(settings.algorithm)
         dataset = dataset or open_dataset(settings.data)
@@ -65,7 +67,7 @@ class RunPlan:
         classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
         inputs = {"data": dataset.fingerprint, "pictures": dataset.contents}
         inputs |= {plugin.setting: plugin.identity() for plugin in classes} | stylizer_inputs(settings.data.augment)
-        if weights := starting_file(settings):
+        if weights := weights_file(settings.model.weights):
             (inputs["weights"],) = content_hashes([weights])
         new = NewPictures.find(settings, dataset, split) if settings.adaptation else None
         if new:
@@ -90,7 +92,7 @@ class RunPlan:
     def build(self) -> tuple[TrainingModule, Classifier]:
         """The module that trains, and the plain model that shares its weights. Seeds torch's generator."""
         torch.manual_seed(self.settings.seed)
-        network, model = assemble(self.settings, self.dataset, self.split)
+        network, model = assemble(self.settings, self.dataset, self.split, new=not self.folder.last.exists())
         return self.module_around(network), model
 
     def module_around(self, network: SagNet) -> TrainingModule:

@@ -25,6 +25,7 @@ from sagnet_rp.training.ending import finish
 from sagnet_rp.training.feed import TrainingData
 from sagnet_rp.training.guard import holding
 from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.probing import probe
 from sagnet_rp.training.run_folder import RunResult, read_result
 from sagnet_rp.training.scoring import logits_by_domain
 from sagnet_rp.training.stylized import batch_stylizer
@@ -45,7 +46,10 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
         for doubt in doubts_before(plan.settings):
             notice(f"warning: {doubt}.")
         with torch.random.fork_rng(devices=[]):
-            _fit_and_score(plan, watchers)
+            if plan.settings.model.tuning == "probe":
+                probe(plan)
+            else:
+                _fit_and_score(plan, watchers)
     return read_result(plan.folder.result)
 
 

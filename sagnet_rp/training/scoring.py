@@ -40,11 +40,6 @@ def logits_by_domain(model: Classifier, domains: Domains, device: torch.device) 
     return logits
 
 
-def score_domains(model: Classifier, domains: Domains, device: torch.device) -> dict[str, Tensor]:
-    """A confusion matrix a domain."""
-    return confusions_of(logits_by_domain(model, domains, device), domains, model.classes)
-
-
 @dataclass(frozen=True)
 class Confusions:
     """A confusion matrix for each validation and each target domain."""

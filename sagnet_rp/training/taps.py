@@ -7,15 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sagnet_rp.models.backbones import classifier_of
 from sagnet_rp.models.split import find_cut, tokens_to_map
 
 POOLED = "pooled"
-
-
-def classifier_of(backbone: Any) -> Any:
-    """The last layer; the first of a distilled ViT's two."""
-    found = backbone.get_classifier()
-    return found[0] if isinstance(found, tuple) else found
 
 
 class Taps:

@@ -178,3 +178,10 @@ def test_compiled_parts_train_as_plain_ones_do(tiny, tmp_path, monkeypatch):
     torch.compiler.reset()
     assert len(traced) == 3
     torch.testing.assert_close(*(load_model(run).state_dict() for run in runs), rtol=0, atol=1e-4)
+
+
+def test_the_style_branch_can_run_on_some_steps_only(tiny, tmp_path):
+    run = train(tiny, model={"adversary": {"every": 3}}, out=tmp_path)
+    board = EventAccumulator(str(run.folder / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("loss/style")] == [1, 4]
+    assert torch.load(tmp_path / "checkpoints/last.ckpt")["state_dict"]["adversary.steps"] == 2

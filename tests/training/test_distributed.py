@@ -53,7 +53,7 @@ class Mine(Algorithm):
 
 def test_two_devices_from_python_share_an_algorithms_state(tiny, tmp_path):
     (tmp_path / "mine.py").write_text(ALGORITHM)
-    settings = {"trainer": {"devices": 2, "max_steps": 2}, "optimizer": {"sam": 0.05}}
+    settings = {"trainer": {"devices": 2, "max_steps": 2}, "optimizer": {"sam": 0.05}, "model.adversary.every": 2}
     run = train(tiny, settings, algorithm=f"{tmp_path / 'mine.py'}:Mine", out=tmp_path / "run")
     state = torch.load(run.folder / "checkpoints/last.ckpt")["state_dict"]
     assert state["algorithm.ranks"] == 2 * (0 + 1) / 2 and state["algorithm.scale"] != 1

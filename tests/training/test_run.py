@@ -14,6 +14,7 @@ from sagnet_rp.training.callbacks.selection import Selection
 from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 
 TESTED_ELSEWHERE = ("decoder/", "imagenet16", "methods/stylized", "pacs/student")  # they need files of their own
+TESTED_ELSEWHERE += ("clip", "custom_clip", "custom_dinov2", "probe", "pacs/clip", "pacs/dinov2")  # tests/foundation
 TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(TESTED_ELSEWHERE)]
 
 

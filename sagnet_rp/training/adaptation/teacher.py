@@ -11,12 +11,12 @@ from sagnet_rp.data.contents import content_hashes
 from sagnet_rp.data.dataset import Dataset, Sample
 from sagnet_rp.data.splits import Split
 from sagnet_rp.errors import UserError, about, first_few
+from sagnet_rp.models.backbones import classifier_of
 from sagnet_rp.models.classifier import load_model
 from sagnet_rp.models.features import FrozenFeatures
 from sagnet_rp.training.calibration import read_calibration
 from sagnet_rp.training.run_folder import RunFolder, read_result
 from sagnet_rp.training.scoring import logits_by_domain
-from sagnet_rp.training.taps import classifier_of
 
 
 class Teacher:

@@ -17,13 +17,13 @@ SHOWN = 8  # images from each source
 class TrainingBoard(StepCallback):
     """Losses and accuracy by source, read from the device only when due; and the first augmented batch."""
 
-    def __init__(self, sources: Sequence[str], preprocessing: Preprocessing, every: int) -> None:
+    def __init__(self, sources: Sequence[str], preprocessing: Preprocessing | None, every: int) -> None:
         self.sources, self.preprocessing, self.every = sources, preprocessing, every
 
     def after_step(self, trainer: Trainer, module: Any, outputs: Any, batch: Any) -> None:
         logger = trainer.logger
         assert isinstance(logger, TensorBoardLogger)
-        if self.step == 1:
+        if self.step == 1 and self.preprocessing:
             rows = batch.images.unflatten(0, (len(self.sources), -1))[:, :SHOWN].float().cpu()
             mean, std = torch.tensor([self.preprocessing.mean, self.preprocessing.std])[..., None, None]
             sheet = make_grid((rows.flatten(0, 1) * std + mean).clamp(0, 1), nrow=rows.shape[1])
