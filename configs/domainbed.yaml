@@ -1,4 +1,5 @@
 # DomainBed's protocol: a 20% holdout of every domain, its transforms, and the frozen batch norm of its published table.
+# Frozen batch norm needs a low rate, such as that of `pacs/domainbed`. With `cpu` or `a1`, add --model.freeze_norm false.
 overlay: true
 data:
   split: domainbed

@@ -1,110 +1,119 @@
-"""Train configs x held-out domains x seeds, and print the table. The same command goes on where it stopped.
+"""Train methods x held-out domains x seeds, and print the table. The same command goes on where it stopped.
 
-Each config is a method; overlays such as cpu, and setting flags, apply to all.
+With --methods, the configs are the recipe that each method is laid over. Without, each config is a method.
+Overlays such as cpu, and setting flags, apply to all.
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import print_json, print_table
-from sagnet_rp.cli.parsing import Parser, add_settings, command_parser, flag_value, overrides
+from sagnet_rp.cli.parsing import SETTING, Parser, add_settings, command_parser, flag_value, overrides
 from sagnet_rp.cli.report import add_table_flags, print_tables
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.progress import notice
 from sagnet_rp.settings.loading import parse_yaml
 from sagnet_rp.settings.plugins import typed
+from sagnet_rp.settings.sweep import SweepMarks
 from sagnet_rp.settings.train import SWEPT, TrainSettings
+
+if TYPE_CHECKING:
+    from sagnet_rp.experiments.sweep import SweepResult
+
+LISTED = 200  # the jobs that a dry run prints; --json has them all
 
 
 def _parser() -> Parser:
     parser = command_parser("sweep", __doc__)
     add = parser.add_argument
+
+    def add_list(*flags: str, **options: Any) -> None:
+        add(*flags, action="extend", nargs="+", default=[], **options)
+
     add("--out", type=Path, required=True, help="The folder of the runs.")
+    add_list("--methods", metavar="NAME", help="As erm sagnet vrex sagnet+swad mine.yaml.")
     add("--seeds", "--seed", type=int, nargs="+", default=[0, 1, 2], metavar="N", help="Default: 0 1 2.")
-    add("--targets", "--data.target", nargs="+", default=[], metavar="DOMAIN", help="Hold out only these, in turn.")
-    add("--domains", nargs="+", default=[], metavar="DOMAIN", help="Use only these domains, and the targets.")
-    add("--grid", action="extend", nargs="+", default=[], metavar="SETTING=A,B", help="Try each combination.")
+    add_list("--targets", "--data.target", metavar="DOMAIN", help="Hold out only these, in turn.")
+    add_list("--domains", metavar="DOMAIN", help="Use only these domains, and the targets.")
+    add_list("--grid", metavar="[METHOD:]SETTING=A,B", help="Try each combination.")
+    add("--search", type=int, metavar="DRAWS", help="Random search over the ranges. Draw 0 is the defaults.")
+    add_list(
+        "--range",
+        dest="ranges",
+        metavar="[METHOD:]SETTING=RANGE",
+        help="Search this too: log:LOW:HIGH or uniform:LOW:HIGH, either with :int; A,B,C; or none.",
+    )
+    add("--search-once", action="store_true", help="Search on the first seed, and reuse the winners on the others.")
     add("--single-source", action="store_true", help="Train on each domain alone, and score all others.")
-    add("--leave-source-out", action="store_true", help="Choose a grid's settings by holding out each source too.")
-    add("--dry-run", action="store_true", help="List the jobs, and run none.")
+    add("--leave-source-out", action="store_true", help="Choose among candidates by holding out each source too.")
+    add(
+        "--keep",
+        default="all",
+        choices=["all", "selected", "winners", "none"],
+        help="The checkpoints that stay: all, each run's selected one, only those of the table's runs, or none.",
+    )
+    add("--dry-run", action="store_true", help="Say what would run, and run nothing.")
     add("--jobs-per-device", type=int, default=1, metavar="N", help="Jobs at a time on each GPU, or on the CPU.")
-    add("--submitit", choices=["slurm", "local"], help="Submit the jobs as one array.")
-    add("--submit-option", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="As slurm_partition=gpu.")
+    add("--submitit", choices=["slurm", "local"], help="Submit the jobs as arrays.")
+    add_list("--submit-option", dest="submit_options", metavar="KEY=VALUE", help="As slurm_partition=gpu.")
     add_table_flags(parser)
-    add_settings(parser, TrainSettings, without=(*SWEPT, "out"))
+    add_settings(parser, TrainSettings, without=(*SWEPT, *(f"sweep.{name}" for name in SweepMarks.model_fields), "out"))
     return parser
 
 
-def _lists(pairs: Sequence[str], flag: str) -> dict[str, list[Any]]:
+def _pairs(pairs: Sequence[str], flag: str, read: Callable[[str, str], Any]) -> dict[str, Any]:
     found = {}
     for pair in pairs:
-        name, _, values = pair.partition("=")
-        if not values.strip() or name in found:
-            raise UserError(f"{flag} {pair}: write each name once, as NAME=VALUE,VALUE")
-        found[name] = parse_yaml(f"[{values}]", f"{flag} {pair}")
+        name, _, text = pair.partition("=")
+        if not text.strip() or name in found:
+            raise UserError(f"{flag} {pair}: write each name once, as NAME=VALUE")
+        found[name] = read(text, f"{flag} {pair}")
     return found
 
 
-def _submit_options(args: argparse.Namespace) -> dict[str, Any]:
-    if args.submit_option and not args.submitit:
-        raise UserError("--submit-option needs --submitit")
-    pairs = (pair.partition("=") for pair in args.submit_option)
-    return {name: typed(flag_value(value)) for name, _, value in pairs}
+def _values(text: str, source: str) -> Any:
+    return parse_yaml(f"[{text}]", source)
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    options = {name: value for name, value in vars(args).items() if not name.startswith(SETTING)}
+    del options["config"], options["json"]
+    return options | {
+        "grid": _pairs(args.grid, "--grid", _values),
+        "ranges": _pairs(args.ranges, "--range", lambda text, source: _values(text, source) if "," in text else text),
+        "submit_options": _pairs(args.submit_options, "--submit-option", lambda text, _: typed(flag_value(text))),
+    }
+
+
+def _print_plan(result: "SweepResult", as_json: bool) -> None:
+    if as_json:
+        listed = [
+            {"job": job.name, "method": job.settings.method, "seed": job.settings.seed, "state": job.state}
+            | {"sources": job.settings.data.sources, "targets": job.settings.data.target}
+            | {"draw": job.point.draw, "settings": typed(job.point.changes)}
+            for job in result.jobs
+        ]
+        return print_json({"methods": result.methods, "jobs": listed})
+    rest = [f"... and {len(result.jobs) - LISTED} more, which --json lists."] * (len(result.jobs) > LISTED)
+    notes = [*rest, *(job.problem for job in result.jobs if job.problem), *result.methods, result.count]
+    print_table(["Job", "State"], [[job.name, job.state] for job in result.jobs[:LISTED]], notes=notes)
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = _parser()
-    args = parser.parse_args(argv)
-    if args.jobs_per_device < 1:
-        parser.error("--jobs-per-device must be at least 1")
-    grid, options = _lists(args.grid, "--grid"), _submit_options(args)
+    args = _parser().parse_args(argv)
+    options = _options(args)
+    keep_freed_memory()
 
-    from sagnet_rp.experiments.jobs import Sweep, list_jobs
     from sagnet_rp.experiments.reporting.formats import as_tree
-    from sagnet_rp.experiments.reporting.published import Published
-    from sagnet_rp.experiments.reporting.runs import find_runs
-    from sagnet_rp.experiments.reporting.table import make_tables
-    from sagnet_rp.experiments.runners import pending, run_here, run_jobs, run_submitted
+    from sagnet_rp.experiments.sweep import sweep
 
-    modes = args.single_source, args.leave_source_out
-    jobs = list_jobs(
-        Sweep(args.config, args.out, overrides(args), args.seeds, args.domains, args.targets, grid, *modes)
-    )
-    methods = dict.fromkeys(job.settings.method for job in jobs)
-    if args.baseline not in (None, *methods):
-        raise UserError(f"--baseline: no method {args.baseline!r}; choose from {', '.join(methods)}")
-    published = Published(args.published) if args.published else None
-    if published and not args.single_source:
-        published.require_fit(sorted(job.settings.data.sources + job.settings.data.target) for job in jobs)
-    todo = pending(jobs)
-    listed = [
-        {"job": job.name, "sources": job.settings.data.sources, "targets": job.settings.data.target, "state": job.state}
-        for job in jobs
-    ]
+    result = sweep(*args.config, **options, **overrides(args))
     if args.dry_run:
-        notes = [*(job.problem for job in jobs if job.problem), f"{len(jobs)} jobs, {len(todo)} to run."]
-        rows = [[job.name, job.state] for job in jobs]
-        print_json({"jobs": listed}) if args.json else print_table(["Job", "State"], rows, notes=notes)
-        return 0
-
-    notice(f"{len(jobs)} jobs, {len(todo)} to run. Each writes its progress to log.txt in its folder.")
-    if args.submitit:
-        failures = run_jobs(jobs, run_submitted(todo, args.out, args.submitit, options))
+        _print_plan(result, args.json)
+    elif args.json:
+        print_json({"jobs": len(result.jobs), "ran": result.ran, "failures": result.failures} | as_tree(result.tables))
     else:
-        failures = run_jobs(jobs, run_here(todo, args.jobs_per_device))
-    for name, error in failures.items():
-        notice(f"FAILED {name}: {error}")
-    runs = find_runs([job.folder for job in jobs if job.name not in failures])
-    scored = any(not run.parsed.sweep.tuning_for for run in runs)
-    baseline = args.baseline if args.baseline in {run.result.method for run in runs} else None
-    rule: Any = "leave_source_out" if args.leave_source_out else "source_validation"
-    tables = make_tables(runs, rule, baseline=baseline) if scored else []
-    if published and tables:
-        published.add_to(tables)
-    if args.json:
-        print_json({"jobs": len(jobs), "ran": len(todo), "failures": failures} | as_tree(tables))
-    else:
-        print_tables(tables)
-    return int(bool(failures))
+        print_tables(result.tables)
+    return int(bool(result.failures))

@@ -1,41 +1,64 @@
-"""The runs of a sweep: methods x grid x held-out domains x seeds."""
+"""The runs of a sweep: methods x candidates x held-out domains x seeds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from sagnet_rp.data.dataset import Dataset, canonical
+from sagnet_rp.data.dataset import Dataset, plain_name
 from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.errors import UserError
-from sagnet_rp.settings.loading import Tree, find_config, read_config, resolve
-from sagnet_rp.settings.train import EXECUTION, SWEPT, TrainSettings, is_within
+from sagnet_rp.errors import UserError, about
+from sagnet_rp.experiments.methods import Method
+from sagnet_rp.experiments.reporting.choice import Judge, Rule
+from sagnet_rp.experiments.reporting.runs import find_runs
+from sagnet_rp.experiments.search import Point, Search
+from sagnet_rp.settings.sweep import SweepMarks
+from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.plan import RunPlan, folder_name
+from sagnet_rp.training.run_folder import RunFolder
+
+MAX_JOBS = 50_000
+State = Literal["new", "unfinished", "finished", "conflict", "waiting"]
 
 
 @dataclass(frozen=True)
-class Sweep:
-    configs: Sequence[str]
-    """Each is a method, except overlays, which apply to all."""
+class Design:
+    methods: Sequence[tuple[Method, Search]]
     out: Path
-    overrides: Tree = field(default_factory=dict)
-    seeds: Sequence[int] = (0,)
-    domains: Sequence[str] = ()
+    seeds: Sequence[int]
+    domains: Sequence[str]
     """Those that take part; by default all."""
-    targets: Sequence[str] = ()
+    targets: Sequence[str]
     """Those that are held out in turn; by default all that take part."""
-    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    single_source: bool = False
-    leave_source_out: bool = False
+    single_source: bool
+    leave_source_out: bool
+    search_once: bool
+
+    @property
+    def rule(self) -> Rule:
+        return "leave_source_out" if self.leave_source_out else "source_validation"
+
+
+class Place(NamedTuple):
+    folders: tuple[str, ...]
+    sources: list[str]
+    targets: list[str]
+    tuning_for: list[str]
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
     """Its folder, below the sweep's."""
-    settings: TrainSettings
-    state: Literal["new", "unfinished", "finished", "conflict"]
+    state: State
+    """A job is waiting while the search whose winner it will reuse is unfinished."""
+    settings: TrainSettings = field(repr=False)
+    point: Point = field(repr=False)
+    contest: tuple[str, str, int] = field(repr=False)
+    """Equal for the jobs from which one winner comes: their method, held-out domain and seed."""
+    dataset: Dataset = field(repr=False, compare=False)
     problem: str | None = None
 
     @property
@@ -43,72 +66,155 @@ class Job:
         assert self.settings.out
         return self.settings.out
 
-
-def list_jobs(sweep: Sweep) -> list[Job]:
-    """Seed by seed, so that the table fills evenly. A mistake in any job's settings is refused here."""
-    if fixed := [name for name in sweep.grid if is_within(name, (*EXECUTION, *SWEPT, "method"))]:
-        raise UserError(f"--grid {fixed[0]}: a grid is over settings that change the model or its training")
-    if sweep.leave_source_out and (sweep.single_source or not sweep.grid):
-        raise UserError("--leave-source-out chooses among a --grid's settings, and needs several sources")
-    points = [dict(zip(sweep.grid, values, strict=True)) for values in product(*sweep.grid.values())]
-    datasets: dict[tuple[Any, ...], Dataset] = {}
-    jobs: dict[Path, Job] = {}
-    for seed, configs, point in product(dict.fromkeys(sweep.seeds), _methods(sweep.configs), points):
-        changes = sweep.overrides | point | {"seed": seed, "sweep.grid": list(point)}
-        base = resolve(TrainSettings, configs, changes)
-        if base.data.split == "domainbed":  # its trials differ in their split too
-            changes["data.split_seed"] = seed
-        if (key := (base.data.root, base.data.name, base.data.split)) not in datasets:
-            datasets[key] = open_dataset(base.data)
-        label = ",".join(f"{name}={_text(value)}" for name, value in point.items())
-        for place, domains in _hold_outs(sweep, base, datasets[key]):
-            name = Path(*map(folder_name, (base.method, label, *place, f"seed{seed}")))
-            if name in jobs:
-                raise UserError(f"two runs would share {sweep.out / name}: give each config and value its own name")
-            settings = resolve(TrainSettings, configs, changes | domains | {"out": sweep.out / name})
-            jobs[name] = _job(name.as_posix(), RunPlan.make(settings, datasets[key]))
-    return list(jobs.values())
+    @property
+    def finished(self) -> bool:
+        """Now, whereas `state` is as it was when the job was listed."""
+        return self.state != "conflict" and RunFolder(self.folder).result.exists()
 
 
-def _methods(configs: Sequence[str]) -> list[list[str]]:
-    overlays = [name for name in configs if read_config(find_config(name))[1]]
-    return [[name, *overlays] for name in configs if name not in overlays] or [overlays]
+def winner(rivals: Iterable[Job], rule: Rule) -> Job | None:
+    """The finished job of one contest that a table would show."""
+    by_result = {RunFolder(job.folder).result: job for job in rivals if job.finished}
+    runs = find_runs(list(by_result))
+    outer = [run for run in runs if not run.parsed.sweep.tuning_for]
+    if outer and not outer[0].parsed.sweep.grid:
+        return by_result[outer[0].path]
+    reused = outer and outer[0].parsed.sweep.chosen_on is not None
+    best = outer[0] if reused else Judge(rule, "accuracy", runs).winner(outer, target="")
+    return by_result[best.path] if best else None
 
 
-def _text(value: Any) -> str:
-    return "+".join(map(_text, value)) if isinstance(value, list) else str(value)
+class JobLister:
+    """Makes a design's jobs, and refuses a mistake in any of them."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.datasets: dict[Any, Dataset] = {}
+        self.inputs: dict[Any, dict[str, str]] = {}
+        self.sound_splits: set[Any] = set()
+        self.places = [[*self._places(method.settings(), search)] for method, search in design.methods]
+        if (count := self._count()) > MAX_JOBS:
+            raise UserError(
+                f"this sweep has {count:,} jobs, and the limit is {MAX_JOBS:,}: split it, or try fewer settings"
+            )
+
+    def jobs(self, settled: bool = False) -> list[Job]:
+        """Seed by seed, so that the table fills evenly. Once `settled`, a search's winner is among what finished."""
+        design = self.design
+        jobs: dict[str, Job] = {}
+        contests: dict[tuple[str, str, int], list[Job]] = defaultdict(list)
+        for seed, ((method, search), places) in product(design.seeds, zip(design.methods, self.places, strict=True)):
+            if self._reuses(search, seed):
+                made = [*self._reusing(method, search, places, seed, contests, settled)]
+            else:
+                made = [job for point in search.points(seed) for job in self._jobs(method, search, point, places, seed)]
+            for job in made:
+                if jobs.setdefault(job.name, job) is not job:
+                    raise UserError(f"two runs would share {job.folder}: give each config and value its own name")
+                contests[job.contest].append(job)
+        return list(jobs.values())
+
+    def _reuses(self, search: Search, seed: int) -> bool:
+        return self.design.search_once and bool(search.names) and seed != self.design.seeds[0]
+
+    def _count(self) -> int:
+        count, later = 0, len(self.design.seeds) - 1
+        for (_, search), places in zip(self.design.methods, self.places, strict=True):
+            searching = search.size * len(places)
+            reusing = sum(not place.tuning_for for place in places) if self.design.search_once else searching
+            count += searching + later * reusing
+        return count
+
+    def _reusing(
+        self,
+        method: Method,
+        search: Search,
+        places: list[Place],
+        seed: int,
+        contests: dict[Any, list[Job]],
+        settled: bool,
+    ) -> Iterator[Job]:
+        first, name = self.design.seeds[0], method.settings().method
+        for place in (place for place in places if not place.tuning_for):
+            rivals = contests[name, place.folders[0], first]
+            best = winner(rivals, self.design.rule) if settled or all(job.finished for job in rivals) else None
+            point = best.point if best else Point("winner", {}, None)
+            point = point._replace(label=f"{point.label},chosen-on-seed{first}")
+            yield from self._jobs(method, search, point, [place], seed, first, waiting=best is None)
+
+    def _jobs(
+        self,
+        method: Method,
+        search: Search,
+        point: Point,
+        places: list[Place],
+        seed: int,
+        chosen_on: int | None = None,
+        waiting: bool = False,
+    ) -> Iterator[Job]:
+        base = method.settings(point.changes | {"seed": seed})
+        dataset = self._dataset(base)
+        trial = {"split_seed": seed} if base.data.split == "domainbed" else {}  # its trials differ in their split too
+        for place in places:
+            name = Path(*map(folder_name, (base.method, point.label, *place.folders, f"seed{seed}")))
+            marks = SweepMarks(grid=search.names, draw=point.draw, chosen_on=chosen_on, tuning_for=place.tuning_for)
+            data = base.data.model_copy(update={"sources": place.sources, "target": place.targets} | trial)
+            settings = base.model_copy(update={"data": data, "sweep": marks, "out": self.design.out / name})
+            with about(base.method):
+                state, problem = ("waiting", None) if waiting else self._state(settings, point, dataset)
+            yield Job(name.as_posix(), state, settings, point, (base.method, place.folders[0], seed), dataset, problem)
+
+    def _state(self, settings: TrainSettings, point: Point, dataset: Dataset) -> tuple[State, str | None]:
+        """Planning takes time, so a run is planned only if it differs from earlier ones in more than numbers."""
+        data = settings.data
+        words = [str(value) for value in point.changes.values() if not _is_number(value)]
+        kind, split = (settings.method, len(data.sources), *words), (data.dataset_key, *data.sources, "", *data.target)
+        if kind not in self.inputs or split not in self.sound_splits:
+            self.inputs[kind] = RunPlan.make(settings, dataset).inputs
+            self.sound_splits.add(split)
+        assert settings.out
+        folder = RunFolder(settings.out)
+        try:
+            folder.check(settings, self.inputs[kind])
+        except UserError as error:
+            return "conflict", str(error)
+        return "finished" if folder.result.exists() else "unfinished" if folder.record.exists() else "new", None
+
+    def _dataset(self, settings: TrainSettings) -> Dataset:
+        if (key := settings.data.dataset_key) not in self.datasets:
+            self.datasets[key] = open_dataset(settings.data)
+        return self.datasets[key]
+
+    def _places(self, base: TrainSettings, search: Search) -> Iterator[Place]:
+        design, dataset = self.design, self._dataset(base)
+        named = design.domains or (base.data.sources and [*base.data.sources, *base.data.target])
+        domains = sorted({*map(plain_name, [*(named or dataset.domains), *design.targets])})
+        targets = sorted({*map(plain_name, design.targets)}) or domains
+        dataset.require_domains(targets, "--targets")
+        dataset.require_domains(domains, "--domains")
+        if len(domains) < (needed := 3 if design.leave_source_out else 2):
+            raise UserError(f"this sweep needs {needed} domains, and has only {', '.join(domains)}")
+        tunes = design.leave_source_out and bool(search.names)
+        if len(targets) * len(domains) * tunes > MAX_JOBS:
+            raise UserError(f"--leave-source-out on {len(domains):,} domains passes the limit of {MAX_JOBS:,} jobs")
+
+        def without(names: list[str], *left_out: str) -> list[str]:
+            return [name for name in names if name not in left_out]
+
+        if design.single_source:
+            for source in domains:
+                if held_out := without(targets, source):
+                    yield Place((f"from-{source}",), [source], held_out, [])
+            return
+        for target in targets:
+            yield Place((target,), without(domains, target), [target], [])
+            for source in without(domains, target) if tunes else ():
+                yield Place((target, f"without-{source}"), without(domains, target, source), [source], [target])
 
 
-def _hold_outs(sweep: Sweep, base: TrainSettings, dataset: Dataset) -> Iterator[tuple[list[str], Tree]]:
-    """Each run's subfolders, and its sources and targets."""
-    named = sweep.domains or (base.data.sources and [*base.data.sources, *base.data.target])
-    domains = sorted({*map(canonical, [*(named or dataset.domains), *sweep.targets])})
-    targets = sorted({*map(canonical, sweep.targets)}) or domains
-    dataset.require_domains(targets, "--targets")
-    dataset.require_domains(domains, "--domains")
-    if len(domains) < (needed := 3 if sweep.leave_source_out else 2):
-        raise UserError(f"this sweep needs {needed} domains, and has only {', '.join(domains)}")
-
-    def without(names: list[str], *left_out: str) -> list[str]:
-        return [name for name in names if name not in left_out]
-
-    if sweep.single_source:
-        for source in domains:
-            if held_out := without(targets, source):
-                yield [f"from-{source}"], {"data.sources": [source], "data.target": held_out}
-        return
-    for target in targets:
-        yield [target], {"data.sources": without(domains, target), "data.target": [target]}
-        for source in without(domains, target) if sweep.leave_source_out else ():
-            inner = {"data.sources": without(domains, target, source), "data.target": [source]}
-            yield [target, f"without-{source}"], inner | {"sweep.tuning_for": [target]}
-
-
-def _job(name: str, plan: RunPlan) -> Job:
+def _is_number(value: object) -> bool:
     try:
-        plan.folder.check(plan.settings, plan.inputs)
-    except UserError as error:
-        return Job(name, plan.settings, "conflict", str(error))
-    if plan.folder.result.exists():
-        return Job(name, plan.settings, "finished")
-    return Job(name, plan.settings, "unfinished" if plan.folder.record.exists() else "new")
+        float(str(value))
+    except ValueError:
+        return False
+    return True

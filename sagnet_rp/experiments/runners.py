@@ -1,64 +1,53 @@
-"""Each job is `sagnet-rp train` in a process of its own, so that no failure reaches the next."""
+"""Where jobs run: in this process, in processes beside it, or on a cluster. None outlives the sweep."""
 
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+import traceback
+from collections import defaultdict, deque
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import torch
 
+from sagnet_rp.analysis.callback import watchers
 from sagnet_rp.errors import UserError, describe
+from sagnet_rp.experiments import process
 from sagnet_rp.experiments.jobs import Job
-from sagnet_rp.files.progress import notice, progress
 from sagnet_rp.hardware import pick_device
+from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.run import run_plan
 from sagnet_rp.training.run_folder import write_config
 
-Outcomes = Iterator[tuple[Job, str | None]]
-"""Jobs as they end, each with its error, or None."""
+Outcomes = Generator[tuple[Job, str | None], None, None]
+"""Jobs as they end, each with its error, or None. Closing it ends the jobs that are left."""
+
+ARRAY_SIZE = 1000  # SLURM's default limit
+REQUEUES = 20
+CANCEL = {"slurm": 'scancel "$0"', "local": 'kill -INT "$0"'}
 
 
-def run_jobs(jobs: Sequence[Job], outcomes: Outcomes) -> dict[str, str]:
-    """Follow `outcomes` under a progress bar, and give the failures by name."""
-    failures = {job.name: job.problem for job in jobs if job.problem}
-    with progress("Sweep", len(jobs), len(jobs) - len(pending(jobs))) as advance:
-        advance(0)
-        for job, error in outcomes:
-            notice(f"{job.name}: {'failed' if error else 'finished'}")
-            if error:
-                failures[job.name] = error
-            advance()
-    return failures
+def run_in_process(jobs: Sequence[Job]) -> Outcomes:
+    """One after another, for classes that only this process knows, and for jobs shorter than a process's start."""
+    for job in jobs:
+        job.folder.mkdir(parents=True, exist_ok=True)
+        problem = None
+        with (job.folder / process.LOG).open("a", errors="backslashreplace") as log, redirect_stderr(log):
+            try:
+                run_plan(RunPlan.make(job.settings, job.dataset), watchers)
+            except (UserError, OSError) as error:
+                problem = describe(error)
+            except Exception as error:
+                traceback.print_exc()
+                problem = f"{type(error).__name__}: {error} (see {log.name})"
+        yield job, problem
 
 
-def pending(jobs: Sequence[Job]) -> list[Job]:
-    return [job for job in jobs if job.state in ("new", "unfinished")]
-
-
-def run_job(job: Job, device: str | None = None, threads: int | None = None) -> str | None:
-    """Train, with the output in the run's `log.txt`. Gives the error, if any."""
-    config, log = job.folder / "job.yaml", job.folder / "log.txt"
-    command = [sys.executable, "-m", "sagnet_rp", "train", f"--config={config}"]
-    command += [f"--trainer.device={device}"] if device else []
-    environment = dict(os.environ) | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
-    try:
-        write_config(config, job.settings.tree())
-        with log.open("ab") as output:
-            status = subprocess.call(command, stdout=output, stderr=output, env=environment)
-        if status == 0:
-            return None
-        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    except OSError as error:
-        return describe(error)
-    return f"exit status {status}: {last_line} (see {log})"
-
-
-def run_here(jobs: Sequence[Job], per_device: int) -> Outcomes:
+def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
     """`per_device` jobs at a time on each GPU, or on the CPU."""
     if not jobs:
         return
@@ -66,43 +55,82 @@ def run_here(jobs: Sequence[Job], per_device: int) -> Outcomes:
     device = pick_device(trainer.device)
     spreads = device.type == "cuda" and device.index is None and trainer.devices == 1
     places: list[str | None] = [f"cuda:{n}" for n in range(torch.cuda.device_count())] if spreads else [None]
-    slots = len(places) * per_device
-    free: SimpleQueue[str | None] = SimpleQueue()
-    for place in places * per_device:
-        free.put(place)
-
-    def run(job: Job) -> tuple[Job, str | None]:
-        place = free.get()
-        try:
-            return job, run_job(job, place, max(1, torch.get_num_threads() // slots))
-        finally:
-            free.put(place)
-
-    pool = ThreadPoolExecutor(slots)
+    free = places * min(per_device, len(jobs))
+    variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (len(places) * per_device)))}
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # a job finds the modules that we found
+    queue = deque(jobs)
+    running: dict[subprocess.Popen[bytes], tuple[Job, str | None]] = {}
     try:
-        yield from (future.result() for future in as_completed([pool.submit(run, job) for job in jobs]))
+        while queue or running:
+            while queue and free:
+                job, place = queue.popleft(), free.pop(0)
+                running[process.start(_prepared(job), place, variables)] = job, place
+            time.sleep(0.05)
+            for child in [child for child in running if child.poll() is not None]:
+                job, place = running.pop(child)
+                _cut(child)
+                free.append(place)
+                yield job, process.error_of(job.folder, child.returncode)
     finally:
-        pool.shutdown(cancel_futures=True)
+        _cut(*running)
+
+
+def check_submittable(jobs: Sequence[Job]) -> None:
+    if not find_spec("submitit"):
+        raise UserError("--submitit needs an extra: pip install 'sagnet-rp[slurm]'")
+    if any(job.settings.trainer.devices * job.settings.trainer.nodes > 1 for job in jobs):
+        raise UserError("--submitit gives each run one device: set trainer.devices and trainer.nodes to 1")
 
 
 def run_submitted(jobs: Sequence[Job], folder: Path, cluster: str, options: Mapping[str, Any]) -> Outcomes:
-    """One array through submitit, whose `update_parameters` takes `options`."""
-    if not find_spec("submitit"):
-        raise UserError("--submitit needs an extra: pip install 'sagnet-rp[slurm]'")
+    """Job arrays through submitit, whose `update_parameters` takes `options`. This machine needs no GPU."""
     import submitit
 
-    if any(job.settings.trainer.devices * job.settings.trainer.nodes > 1 for job in jobs):
-        raise UserError("--submitit gives each run one device: set trainer.devices and trainer.nodes to 1")
-    defaults = {"name": "sagnet-rp", "timeout_min": 240}
-    defaults |= {"gpus_per_node": 1, "cpus_per_task": 4} if cluster == "slurm" else {}
-    try:
-        executor = submitit.AutoExecutor(folder / ".submitit", cluster)
-        executor.update_parameters(**defaults | dict(options))
-        waiting = dict(zip(executor.map_array(run_job, jobs), jobs, strict=True)) if jobs else {}
-    except (RuntimeError, NameError, ValueError, AssertionError) as error:
-        raise UserError(f"--submitit {cluster}: {' '.join(str(error).split())}") from None
-    while waiting:
-        time.sleep(1)
-        for handle in [handle for handle in waiting if handle.done()]:
-            crashed = handle.exception()
-            yield waiting.pop(handle), f"{handle.state} (see {handle.paths.stderr})" if crashed else handle.result()
+    if not jobs:
+        return
+    defaults: dict[str, Any] = {"name": "sagnet-rp", "timeout_min": 240}
+    if cluster == "slurm":
+        defaults |= {"cpus_per_task": 4} | ({} if jobs[0].settings.trainer.device == "cpu" else {"gpus_per_node": 1})
+    arrays: dict[str, dict[Any, Job]] = defaultdict(dict)
+    guards = {}
+    with ExitStack() as stack:
+        try:
+            executor = submitit.AutoExecutor(folder / ".submitit", cluster, slurm_max_num_timeout=REQUEUES)
+            executor.update_parameters(**defaults | dict(options))
+            for first in range(0, len(jobs), ARRAY_SIZE):
+                part = jobs[first : first + ARRAY_SIZE]
+                handles = executor.submit_array([process.ClusterJob(_prepared(job).absolute()) for job in part])
+                for handle, job in zip(handles, part, strict=True):
+                    array = handle.job_id.partition("_")[0]
+                    arrays[array][handle] = job
+                    if array not in guards:
+                        guards[array] = stack.enter_context(_guard(cluster, array))
+        except (RuntimeError, NameError, ValueError, AssertionError) as error:
+            raise UserError(f"--submitit {cluster}: {' '.join(str(error).split())}") from None
+        while any(arrays.values()):
+            time.sleep(1)
+            for array, waiting in arrays.items():
+                for handle in [handle for handle in waiting if handle.done()]:
+                    job = waiting.pop(handle)
+                    if not waiting:
+                        guards[array].communicate(b"done\n")
+                    yield job, f"{handle.state} (see {handle.paths.stderr})" if handle.exception() else handle.result()
+
+
+def _guard(cluster: str, array: str) -> subprocess.Popen[bytes]:
+    """A shell that cancels the array if its input ends without a line, as it does when the sweep is killed."""
+    command = ["sh", "-c", f"read -r line || {CANCEL[cluster]}", array]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+
+
+def _prepared(job: Job) -> Path:
+    write_config(job.folder / process.CONFIG, job.settings.tree())
+    return job.folder
+
+
+def _cut(*children: subprocess.Popen[bytes]) -> None:
+    for child in children:
+        assert child.stdin
+        child.stdin.close()
+    for child in children:
+        child.wait()

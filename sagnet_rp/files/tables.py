@@ -11,13 +11,15 @@ from sagnet_rp.files.atomic import write_text
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay numbers."""
+    return "".join(map(_line, (header, *rows)))
+
+
+def _line(row: Sequence[object]) -> str:
     text = io.StringIO()
-    for row in (header, *rows):
-        csv.writer(text, lineterminator="\n").writerow(
-            f"'{cell}" if isinstance(cell, str | Path) and str(cell).startswith(tuple("=+-@\t\r")) else cell
-            for cell in row
-        )
-    return text.getvalue()
+    csv.writer(text, lineterminator="\r\n").writerow(  # a cell is quoted for the terminator's characters
+        f"'{cell}" if isinstance(cell, str | Path) and str(cell).startswith(tuple("=+-@\t\r")) else cell for cell in row
+    )
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

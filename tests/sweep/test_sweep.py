@@ -1,33 +1,25 @@
-import io
 import json
-import subprocess
-from contextlib import redirect_stdout
-from pathlib import Path
 
 import pytest
 import torch
 
+import sagnet_rp
 from sagnet_rp import load_model
-from sagnet_rp.cli.main import main
+from sagnet_rp.errors import UserError
 
+NOTEBOOK = """
+class Mine(sagnet_rp.Algorithm):
+    def forward(self, batch, network):
+        return {"worst": batch.risks(network(batch.images).logits).max()}
 
-@pytest.fixture
-def sweep(cli, tiny, tmp_path):
-    return lambda *flags, configs=("pacs/erm",): cli("sweep", "-c", *configs, tiny, "--out", tmp_path / "s", *flags)
+class Broken(sagnet_rp.Algorithm):
+    def forward(self, batch, network):
+        return {"loss": 1 / 0}
 
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Jobs skip the start of an interpreter. Gives their folders' names, in order."""
-    started = []
-
-    def call(command, **options):
-        started.append("/".join(Path(command[4]).parts[-4:-1]))
-        with redirect_stdout(io.StringIO()):
-            return main(command[3:])
-
-    monkeypatch.setattr(subprocess, "call", call)
-    return started
+class Half(sagnet_rp.Layer):
+    def forward(self, features, *context):
+        return features / 2
+"""
 
 
 def test_a_dry_run_lists_the_jobs_seed_by_seed_and_writes_nothing(sweep, tmp_path):
@@ -78,10 +70,41 @@ def test_parallel_jobs_share_a_cache_and_go_on_past_a_failure(sweep, cli, tiny, 
     torch.testing.assert_close(*(load_model(run).state_dict() for run in runs), rtol=0, atol=2e-3)
 
 
-def test_through_submitit(sweep, tmp_path):
-    flags = ["--seeds", 0, "--targets", "art", "--submitit", "local", "--submit-option", "timeout_min=60", "--json"]
-    assert sweep(*flags).json["tables"][0]["rows"][0]["cells"]["art"]["n"] == 1
-    assert [*(tmp_path / "s/.submitit").glob("*_result.pkl")]
+def planned(tiny, tmp_path, *configs, **options):
+    result = sagnet_rp.sweep(*configs, tiny, out=tmp_path, seeds=0, targets="art", dry_run=True, **options)
+    return {job.settings.method: job.settings for job in result.jobs}
+
+
+@pytest.mark.parametrize("recipe", ["custom", "pacs/erm"])
+def test_methods_lie_on_any_recipe(tiny, tmp_path, recipe):
+    (mine := tmp_path / "mine.yaml").write_text("optimizer: {lr: 0.5}")
+    runs = planned(tiny, tmp_path, recipe, "cpu", methods=["erm", "sagnet", "vrex", "sagnet+coral", mine, "pacs/no_sr"])
+    assert [*runs] == ["erm", "sagnet", "vrex", "sagnet+coral", "mine", "no_sr"]
+    assert [run.model.sr.enabled for run in runs.values()] == [False, True, False, True, False, False]
+    assert [run.model.adversary.weight for run in runs.values()] == [0, 0.1, 0, 0.1, 0, 0.1]
+    assert [run.algorithm.class_name for run in runs.values()] == ["erm", "erm", "vrex", "coral", "erm", "erm"]
+    assert runs["mine"].optimizer.lr == 0.5 and {run.trainer.max_steps for run in runs.values()} == {4}
+
+
+def test_it_says_what_will_run(sweep):
+    text = sweep("--dry-run", configs=["custom", "erm"]).out
+    assert "erm = custom + erm + " in text and "1 method" in text and "--methods" in text
+    text = sweep("--dry-run", "--methods", "erm", "sagnet", "vrex", "--search", 2).out
+    assert "with style randomization, the adversary" in text and "2 draws of algorithm.args" in text
+    assert "cross-entropy; nothing to search" in text
+
+
+def test_from_python_with_classes_that_no_file_holds(tiny, tmp_path):
+    cell = {"__name__": "__main__", "sagnet_rp": sagnet_rp}
+    exec(NOTEBOOK, cell)
+    layered = {"method": "halved", "layers.half": {"class": cell["Half"], "strides": "pooled"}}
+    options = {"out": tmp_path, "seeds": 0, "targets": "art", "methods": [cell["Mine"], layered, cell["Broken"]]}
+    result = sagnet_rp.sweep("custom", tiny, **options, trainer={"max_steps": 2})
+    assert [*result.to_dataframe().index] == ["Mine", "halved"] and "<table>" in result._repr_html_()
+    assert [*result.failures] == ["Broken/art/seed0"] and "FAILED Broken" in repr(result)
+    assert [job.state for job in result.jobs[:2]] == ["finished"] * 2
+    with pytest.raises(UserError, match="only this process knows"):
+        sagnet_rp.sweep("custom", tiny, **options, submitit="local")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +117,15 @@ def test_through_submitit(sweep, tmp_path):
         (["--baseline", "sagnet"], "choose from erm"),
         (["--published"], "its columns"),
         (["--leave-source-out"], "--grid"),
+        (["--methods", "vrx"], "Did you mean vrex"),
+        (["--grid", "vrex:optimizer.lr=1,2"], "choose from erm"),
+        (["--search", "3"], "no method has a range"),
+        (["--range", "optimizer.lr=log:1:2"], "--search 20"),
+        (["--search", "3", "--range", "optimizer.lr=log:0:1"], "--range optimizer.lr"),
+        (["--search", "3", "--range", "model.dropout=uniform:1:2"], "model.dropout"),
+        (["--search", 10**12, "--range", "optimizer.lr=log:1:2"], "the limit is 50,000"),
+        (["--grid", *(f"layers.a.args.k{n}=1,2,3,4" for n in range(30))], "the limit is 50,000"),
+        (["--search-once"], "needs a --search"),
     ],
 )
 def test_a_mistake_is_refused_before_any_job(sweep, in_process, flags, message):

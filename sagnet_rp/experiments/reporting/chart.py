@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sagnet_rp.experiments.reporting.formats import grid_of
 from sagnet_rp.experiments.reporting.plot import Panel, Series, plot_comparison
+from sagnet_rp.experiments.reporting.sheets import scores_sheet
 from sagnet_rp.experiments.reporting.table import Table
 
 
 def draw_chart(tables: Sequence[Table], path: Path) -> None:
     panels = []
     for table in tables:
-        header, _, notes = grid_of(table)
+        sheet = scores_sheet(table)
         series = [
             Series(
                 row.label,
@@ -20,6 +20,6 @@ def draw_chart(tables: Sequence[Table], path: Path) -> None:
             )
             for row in table.rows
         ]
-        notes = [note for note in notes if not note.startswith("The difference")]
-        panels.append(Panel(table.title, header[1 : len(table.columns) + 2], series, " ".join(notes)))
+        notes = [note for note in sheet.notes if not note.startswith(("The difference", "* ", "No difference"))]
+        panels.append(Panel(table.title, sheet.header[1 : len(table.columns) + 2], series, " ".join(notes)))
     plot_comparison(panels, path)

@@ -1,15 +1,21 @@
-"""A table as text. Names are escaped for each format."""
+"""Tables as text. Names are escaped for each format."""
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
+from html import escape as escape_html
+from typing import TYPE_CHECKING
 
-from sagnet_rp.experiments.reporting.table import Cell, Row, Table
+from sagnet_rp.experiments.reporting.cells import Difference
+from sagnet_rp.experiments.reporting.sheets import Bold, Sheet, sheets_of
 from sagnet_rp.files.tables import csv_text
+from sagnet_rp.files.text import printable
+from sagnet_rp.formats import FORMAT
 
-FORMAT = 1
-MISSING = "missing"
+if TYPE_CHECKING:
+    from sagnet_rp.experiments.reporting.table import Table
+
 LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -17,104 +23,120 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
     "±": r"$\pm$",
     "→": r"$\to$",
     "†": r"\dag{}",
-    "\n": " ",
+    "‡": r"\ddag{}",
 }
+LATEX_FIT = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+FIELDS = ["table", "method", "column", "mean", "std", "interval", "n", "checkpoint", "selection", "seen_in_tuning"]
+FIELDS += ["best", "p_value", "p_corrected", "significant", "saw_targets", "web_trained", "warnings"]
 
 
-def grid_of(table: Table) -> tuple[list[str], list[list[str]], list[str]]:
-    """The header, the rows and the notes, as plain text."""
-    header = ["Method", *(name + "†" * (name in table.seen_in_tuning) for name in table.columns), "Mean", "n"]
-    header += [f"vs {table.baseline}"] if table.baseline else []
-    rows = [_texts(row, table) for row in table.rows]
-    notes = ["Mean ± standard deviation over n seeds.", *table.notes]
-    notes += ["The difference is paired by seed, with its 95% interval from two seeds on."] if table.baseline else []
-    notes += ["† Seen in tuning."] if table.seen_in_tuning else []
-    return header, rows, notes
+def _sheets(tables: Sequence["Table"]) -> list[Sheet]:
+    return [sheet for table in tables for sheet in sheets_of(table, table.show_candidates)]
 
 
-def _texts(row: Row, table: Table) -> list[str]:
-    n = max((cell.n or 0 for cell in row.cells.values() if cell), default=0)
-
-    def text(cell: Cell | None) -> str:
-        if cell is None:
-            return "-" if row.published else MISSING
-        spread = "" if cell.std is None else f" ± {100 * cell.std:.1f}"
-        fewer = f" (n={cell.n})" if cell.n and cell.n < n else ""
-        return f"{100 * cell.mean:.{2 if row.published else 1}f}{spread}{fewer}"
-
-    texts = [row.label, *map(text, row.cells.values()), text(row.mean), str(n or "-")]
-    if not table.baseline:
-        return texts
-    if (gap := row.difference) is None:
-        return [*texts, "-"]
-    ends = (
-        ""
-        if gap.interval is None
-        else f" [{100 * (gap.mean - gap.interval):+.1f}, {100 * (gap.mean + gap.interval):+.1f}]"
-    )
-    return [*texts, f"{100 * gap.mean:+.1f}{ends}" + (f" (n={gap.n})" if gap.n != n else "")]
+def _cells(texts: Iterable[str], escape: Callable[[str], str], bold: str) -> list[str]:
+    return [bold % escape(text) if isinstance(text, Bold) else escape(text) for text in texts]
 
 
-def markdown(tables: Sequence[Table]) -> str:
+def markdown(tables: Sequence["Table"]) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", text).replace("\n", " ")
+        return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
 
     parts = []
-    for table in tables:
-        header, rows, notes = grid_of(table)
-        lines = [f"| {' | '.join(map(escape, row))} |" for row in (header, *rows)]
-        lines.insert(1, "|---|" + "--:|" * (len(header) - 1))
-        parts += [escape(table.title), "\n".join(lines), escape(" ".join(notes))]
-    return "\n\n".join(parts) + "\n"
+    for sheet in _sheets(tables):
+        lines = [f"| {' | '.join(_cells(row, escape, '**%s**'))} |" for row in (sheet.header, *sheet.rows)]
+        lines.insert(1, "|---|" + "--:|" * (len(sheet.header) - 1))
+        parts += [escape(sheet.title), "\n".join(lines), escape(" ".join(sheet.notes))]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def latex(tables: Sequence[Table]) -> str:
+def html(tables: Sequence["Table"]) -> str:
+    parts = []
+    for sheet in _sheets(tables):
+        head = "".join(f"<th>{escape_html(name)}</th>" for name in sheet.header)
+        body = "".join(
+            f"<tr><td>{'</td><td>'.join(_cells(row, escape_html, '<b>%s</b>'))}</td></tr>" for row in sheet.rows
+        )
+        parts.append(
+            f"<p>{escape_html(sheet.title)}</p><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        )
+        parts.append(f"<p><small>{escape_html(' '.join(sheet.notes))}</small></p>")
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'  # a name's dollar signs start no formula
+    )
+
+
+def latex(tables: Sequence["Table"]) -> str:
+    """For a paper, and so without the candidates."""
+
     def escape(text: str) -> str:
-        return text.translate(str.maketrans(LATEX))
+        return printable(text).translate(str.maketrans(LATEX)).replace("--", "-{}-")
 
-    lines = [r"% Needs \usepackage{booktabs}"]
+    def figure(text: str) -> str:
+        return re.sub(r"-(?=\d)", "$-$", escape(text))
+
+    lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide shrinks to fit."]
     for table in tables:
-        header, rows, notes = grid_of(table)
-        first, *body = (" & ".join(map(escape, row)) + r" \\" for row in (header, *rows))
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{escape(f'{table.title}. ' + ' '.join(notes))}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", first, r"\midrule", *body]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        for sheet in sheets_of(table, candidates=False):
+            header = " & ".join(map(escape, sheet.header)) + r" \\"
+            body = [
+                " & ".join([escape(name), *_cells(rest, figure, r"\textbf{%s}")]) + r" \\" for name, *rest in sheet.rows
+            ]
+            if sheet.kind == "scores" and (published := sum(row.published for row in table.rows)):
+                body.insert(-published, r"\midrule")
+            lines += [
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{escape(f'{sheet.title}. ' + ' '.join(sheet.notes))}}}",
+            ]
+            if table.label:
+                lines.append(rf"\label{{{table.label}{'' if sheet.kind == 'scores' else f'-{sheet.kind}'}}}")
+            lines += [r"\smallskip\small\setlength{\tabcolsep}{4pt}", r"\sbox0{%"]
+            lines += [
+                rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+                *body,
+            ]
+            lines += [r"\bottomrule", r"\end{tabular}}%", LATEX_FIT, r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 
-def csv(tables: Sequence[Table]) -> str:
-    """A line a cell, in fractions; a missing cell has n = 0."""
+def records(tables: Sequence["Table"]) -> list[list[object]]:
+    """The `FIELDS` of each cell, in fractions; a missing cell has n = 0."""
     lines: list[list[object]] = []
     for table in tables:
         for row in table.rows:
+            gaps = [("mean", row.difference), *row.differences.items()]
             cells = [*row.cells.items(), ("mean", row.mean)]
-            cells += [(f"mean minus {table.baseline}", row.difference)] if row.difference else []
-            selection = "published" if row.published else table.selection
+            cells += [(f"{column} minus {table.baseline}", gap) for column, gap in gaps if gap]
+            rules = [None, "published"] if row.published else [table.protocol["selection.rule"], table.selection]
             for column, cell in cells:
                 numbers = [cell.mean, cell.std, cell.interval, cell.n] if cell else [None, None, None, 0]
-                checkpoint = None if row.published else table.protocol["selection.rule"]
-                lines.append(
-                    [table.title, row.label, column, *numbers, checkpoint, selection, column in table.seen_in_tuning]
+                test = (
+                    [cell.p_value, cell.p_corrected, cell.significant] if isinstance(cell, Difference) else [None] * 3
                 )
-    return csv_text(
-        ["table", "method", "column", "mean", "std", "interval", "n", "checkpoint", "selection", "seen_in_tuning"],
-        lines,
-    )
+                marks = [column in table.seen_in_tuning, bool(cell and cell.best), *test]
+                caveats = [row.adaptation is not None, row.web_trained, "; ".join(cell.warnings if cell else ())]
+                lines.append([table.title, row.label, column, *numbers, *rules, *marks, *caveats])
+    return lines
 
 
-def as_tree(tables: Sequence[Table]) -> dict[str, object]:
+def as_tree(tables: Sequence["Table"]) -> dict[str, object]:
     return {"format": FORMAT, "tables": [asdict(table) for table in tables]}
 
 
-WRITERS: dict[str, Callable[[Sequence[Table]], str]] = {
+WRITERS: dict[str, Callable[[Sequence["Table"]], str]] = {
     "markdown": markdown,
     "latex": latex,
-    "csv": csv,
+    "csv": lambda tables: csv_text(FIELDS, records(tables)),
     "json": lambda tables: json.dumps(as_tree(tables), indent=2, ensure_ascii=False) + "\n",
 }

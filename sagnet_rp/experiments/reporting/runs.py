@@ -1,38 +1,57 @@
 """Finding results, and telling which may be pooled."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.text import read_text
+from sagnet_rp.formats import check_format
 from sagnet_rp.settings.loading import Tree, merge, validate
 from sagnet_rp.settings.train import SWEPT, TrainSettings, is_within
+from sagnet_rp.training.further_scores import FurtherScores, read_further_scores
 from sagnet_rp.training.run_folder import RunResult, read_result
 
-SHARED: tuple[str, ...] = ("data.size", "data.eval_crop", "data.per_domain", "trainer.max_steps", "trainer.accumulate")
-SHARED += ("trainer.devices", "trainer.nodes", "model.backbone", "model.weights", "selection.rule", "selection.metric")
-"""Settings that all rows of one table have in common."""
+RESULT, PACKED = "result.json", "results.jsonl"
+
+SETUP: tuple[str, ...] = ("model.backbone", "model.weights", "data.size", "data.eval_crop", "data.per_domain")
+SETUP += ("trainer.max_steps", "trainer.accumulate", "trainer.devices", "trainer.nodes")
+"""Settings that the rows of a table have in common, unless backbones stand side by side."""
+
+SELECTION = ("selection.rule", "selection.metric")
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
     result: RunResult
+    further: FurtherScores | None = None
+    """If given, these scores stand in for those of the result."""
 
     @cached_property
     def parsed(self) -> TrainSettings:
         """Settings that a later release added take their defaults, so older runs pool with newer ones."""
         return validate(TrainSettings, merge({}, self.result.settings), self.path)
 
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        return (self.further or self.result).target_scores
+
+    @property
+    def adaptation(self) -> str | None:
+        """How it saw the target's pictures, if it did."""
+        return None if self.result.adaptation is None else str(self.result.adaptation["kind"])
+
     @cached_property
     def settings(self) -> Tree:
         """What decides the result, beyond seed and domains; hashes stand under the setting that they belong to."""
         settings = {name: value for name, value in self.parsed.protocol().items() if not is_within(name, SWEPT)}
         for name, digest in self.result.inputs.items():
-            if name != "data":
+            if name not in ("data", "pictures"):
                 settings["model.weights.sha256" if name == "weights" else f"{name}.class.sha256"] = digest[:12]
         if self.parsed.data.split == "domainbed":  # each trial has a split of its own
             del settings["data.split_seed"]
@@ -40,7 +59,7 @@ class Run:
 
     @cached_property
     def point(self) -> Tree:
-        """Its values of the grid's settings."""
+        """Its values of the settings that a grid or a search tried. An algorithm's defaults are left out."""
         grid = [name.removesuffix(".preset") for name in self.parsed.sweep.grid]
         return {name: value for name, value in self.settings.items() if is_within(name, grid)}
 
@@ -48,36 +67,58 @@ class Run:
     def recipe(self) -> Tree:
         """Equal for the runs of one row."""
         fixed = {name: value for name, value in self.settings.items() if name not in self.point}
-        return fixed | dict.fromkeys(self.parsed.sweep.grid, "grid")
+        return fixed | dict.fromkeys(self.parsed.sweep.grid, "grid") | {"adapted": self.adaptation}
+
+    @cached_property
+    def setup(self) -> Tree:
+        return {name: value for name, value in self.recipe.items() if is_within(name, SETUP)}
 
     @cached_property
     def protocol(self) -> Tree:
-        """Equal for the runs of one table."""
+        """Equal, as the setup is, for the runs of one table."""
         result, data = self.result, self.parsed.data
         tuned_for = self.parsed.sweep.tuning_for
-        shared = {name: value for name, value in self.recipe.items() if is_within(name, SHARED)}
-        split = {"split": result.split}
-        if result.split not in ("official", "domainbed"):
-            split["split"] += f" ({100 * data.val_fraction:g}% validation, seed {data.split_seed})"
-        domains = sorted({*result.sources, *result.targets, *tuned_for})
-        single = len(result.sources) == 1 and len(domains) > 2 and not tuned_for
-        return shared | split | {"data": result.inputs["data"], "domains": domains, "single_source": single}
+        split = result.split
+        if split not in ("official", "domainbed"):
+            split += f" ({100 * data.val_fraction:g}% validation, seed {data.split_seed})"
+        domains = sorted({*result.sources, *(result.targets or data.target), *tuned_for})
+        return {name: self.recipe[name] for name in SELECTION} | {
+            "split": split,
+            "data": result.inputs["data"],
+            "domains": domains,
+            "single_source": len(result.sources) == 1 and len(domains) > 2 and not tuned_for,
+            "saw_targets": self.adaptation is not None,
+            "scored_on": self.further and {"name": self.further.data_name, "data": self.further.data},
+        }
 
     def column(self, target: str) -> str:
         """A target alone means that all other domains were the sources."""
         sources = self.result.sources
-        return target if len(sources) == len(self.protocol["domains"]) - 1 else f"{'+'.join(sources)} → {target}"
+        alone = set(sources) == set(self.protocol["domains"]) - {target}
+        return target if alone else f"{'+'.join(sources)} → {target}"
 
 
 def key_of(tree: Any) -> str:
     return json.dumps(tree, sort_keys=True)
 
 
+def group(runs: Iterable[Run], key: Callable[[Run], object]) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key_of(key(run))].append(run)
+    return list(groups.values())
+
+
 def find_runs(paths: Sequence[Path]) -> list[Run]:
-    """Every `result.json` below `paths`, once, the earliest first."""
+    """Every result below `paths`, once, the earliest first."""
     files = {file.resolve(): file for path in paths for file in _result_files(path)}
-    runs = [Run(file, read_result(file)) for file in files.values()]
+    runs = [run for file in files.values() for run in _read(file)]
     return sorted(runs, key=lambda run: (run.result.finished, run.path))
+
+
+def scored_later(runs: Sequence[Run]) -> list[Run]:
+    """Each of `runs` again, for every set of further scores that lies beside its result."""
+    return [Run(run.path, run.result, scores) for run in runs for scores in read_further_scores(run.path.parent)]
 
 
 def _result_files(path: Path) -> Iterator[Path]:
@@ -86,6 +127,20 @@ def _result_files(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path
     else:
-        yield from path.rglob("result.json")
-        for link in filter(Path.is_symlink, path.iterdir()):  # rglob follows no link
-            yield from link.rglob("result.json")
+        for folder in (path, *filter(Path.is_symlink, path.iterdir())):  # rglob follows no link
+            yield from (file for file in folder.rglob("result*.json*") if file.name in (RESULT, PACKED))
+
+
+def _read(file: Path) -> Iterator[Run]:
+    """A packed file has one result on each line."""
+    if file.suffix != ".jsonl":
+        yield Run(file, read_result(file))
+        return
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        if line.strip():
+            try:
+                result = RunResult.model_validate_json(line)
+            except ValueError:
+                raise UserError(f"{file}: line {number} is not a run's result") from None
+            check_format(result.format, file)
+            yield Run(file, result)

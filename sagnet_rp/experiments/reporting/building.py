@@ -1,0 +1,189 @@
+"""From runs to tables: which runs share one, what its rows are called, and how they compare."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sagnet_rp.data.dataset import plain_name
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.experiments.reporting.cells import Cell, Difference, Row, correct
+from sagnet_rp.experiments.reporting.choice import STATEMENTS, Rule
+from sagnet_rp.experiments.reporting.rows import make_row
+from sagnet_rp.experiments.reporting.runs import Run, group, key_of
+from sagnet_rp.experiments.reporting.table import Table
+from sagnet_rp.models.provenance import is_web_trained
+from sagnet_rp.settings.loading import Tree
+
+START = ("model.backbone", "model.weights")
+UNITS = {"data.size": "px", "trainer.max_steps": "steps", "data.per_domain": "images a source"}
+SAW_TARGETS = "These runs have seen the target's pictures: their figures are not held-out results."
+WEB_TRAINED = "A web-trained backbone has seen such styles, and perhaps these very pictures, in pretraining."
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What is asked of the tables."""
+
+    rule: Rule = "source_validation"
+    metric: str = "accuracy"
+    baseline: str | None = None
+    targets: Sequence[str] = ()
+    """The held-out domains to show; by default those that any run has."""
+    every_domain: bool = False
+    """Without `targets`, also show the domains that no run has held out."""
+    side_by_side: bool = False
+    names: Mapping[str, str] = field(default_factory=dict)
+
+
+def make_tables(runs: Sequence[Run], layout: Layout) -> list[Table]:
+    """One table a protocol."""
+    groups = group((run for run in runs if run.scores), lambda run: _protocol(run, layout))
+    parts = [part for members in groups for part in _by_pictures(members)]
+    tables = [_table(part, columns, layout) for part in parts if (columns := _columns(part, layout))]
+    if layout.baseline is not None and tables and not [table for table in tables if _compare(table, layout.baseline)]:
+        labels = [*dict.fromkeys(row.label for table in tables for row in table.rows)]
+        raise UserError(
+            f"--baseline {layout.baseline!r} is not the name of one row; choose from {first_few(labels, 30)}"
+        )
+    return tables
+
+
+def _protocol(run: Run, layout: Layout) -> Tree:
+    return run.protocol if layout.side_by_side else run.setup | run.protocol
+
+
+def _by_pictures(runs: list[Run]) -> list[list[Run]]:
+    """Runs on files of the same names but of other content stand apart. Older runs have no such hash."""
+    digests = {run.result.inputs.get("pictures") for run in runs} - {None}
+    return group(runs, lambda run: run.result.inputs.get("pictures")) if len(digests) > 1 else [runs]
+
+
+def _columns(runs: list[Run], layout: Layout) -> list[str]:
+    protocol = runs[0].protocol
+    domains = protocol["domains"]
+    found = {run.column(name): name for run in runs if not run.parsed.sweep.tuning_for for name in run.scores}
+    if not protocol["scored_on"] and (layout.targets or layout.every_domain):
+        if protocol["single_source"]:
+            found |= {f"{source} → {target}": target for source in domains for target in domains if source != target}
+        elif found.keys() & set(domains):
+            found |= {name: name for name in domains}
+    asked = {*map(plain_name, layout.targets)}
+    return sorted(column for column, target in found.items() if target in asked or not asked)
+
+
+def _table(runs: list[Run], columns: list[str], layout: Layout) -> Table:
+    protocol = _protocol(runs[0], layout)
+    notes = [SAW_TARGETS] * protocol["saw_targets"] + [_statement(runs, layout.rule)]
+    if set(columns) < set(protocol["domains"]):
+        notes.append(f"The mean is over {len(columns)} of the {len(protocol['domains'])} domains.")
+    members = sorted(group(runs, lambda run: run.recipe), key=lambda members: members[0].result.method)
+    rows = []
+    for own, label in zip(members, _labels([own[0] for own in members], layout), strict=True):
+        rows.append(replace(make_row(own, label, columns, layout.rule, layout.metric, notes), web_trained=_web(own[0])))
+    notes += [WEB_TRAINED] * any(row.web_trained for row in rows)
+    for cells in zip(*([*row.cells.values(), row.mean] for row in rows), strict=True):
+        _mark_best([cell for cell in cells if cell])
+    headings = {column: layout.names[column] for column in columns if column in layout.names}
+    return Table(_title(runs, layout), protocol, layout.metric, layout.rule, columns, rows, notes, headings=headings)
+
+
+def _mark_best(cells: list[Cell]) -> None:
+    highest = max((round(100 * cell.mean, 1) for cell in cells), default=None)
+    for cell in cells:
+        cell.best = len(cells) > 1 and round(100 * cell.mean, 1) == highest
+
+
+def _web(run: Run) -> bool:
+    return is_web_trained(run.parsed.model.backbone, run.parsed.model.weights)
+
+
+def _labels(runs: list[Run], layout: Layout) -> list[str]:
+    """Each row's method; where rows share it, with what tells them apart. `runs` has one run of each row."""
+    side_by_side = _varying([run.setup for run in runs])
+    apart = {}
+    for namesakes in group(runs, lambda run: [run.result.method, run.setup, run.adaptation]):
+        names = _varying([run.recipe for run in namesakes])
+        apart |= {id(run): [f"{name}={run.recipe[name]}" for name in names if name in run.recipe] for run in namesakes}
+    mixed = len({_web(run) for run in runs}) > 1
+    labels = []
+    for run in runs:
+        details = [*_setup(run, side_by_side), *apart[id(run)]]
+        details += [f"{name}={run.setup.get(name)}" for name in side_by_side if name not in (*START, *UNITS)]
+        marks = {"web-trained": mixed and _web(run), f"saw the target: {run.adaptation}": run.adaptation}
+        marks["oracle"] = layout.rule == "oracle"
+        name = layout.names.get(run.result.method, run.result.method)
+        label = f"{name} [{', '.join(details)}]" if details else name
+        labels.append(label + "".join(f" ({mark})" for mark, applies in marks.items() if applies))
+    return labels
+
+
+def _varying(trees: list[Tree]) -> list[str]:
+    names = dict.fromkeys(name for tree in trees for name in tree)
+    return [name for name in names if any(tree.get(name) != trees[0].get(name) for tree in trees)]
+
+
+def _setup(run: Run, names: Sequence[str]) -> list[str]:
+    """Those of its setup's settings that are in `names`, in words."""
+    setup, words = run.setup, []
+    if set(START) & set(names):
+        start = run.result.weights if run.parsed.model.weights == "pretrained" else None
+        if not start or "grid" in (setup["model.backbone"], setup["model.weights"]):
+            start = f"{setup['model.backbone']} from {Path(setup['model.weights']).name} weights"
+        words.append(start)
+    for name, unit in UNITS.items():
+        if name in names:
+            words.append(f"searched {unit}" if setup[name] == "grid" else f"{setup[name]} {unit}")
+    return words
+
+
+def _compare(table: Table, baseline: str) -> bool:
+    """Where backbones stand side by side, each row meets the baseline of its own."""
+    matches = [row for row in table.rows if baseline in (row.label, row.method)]
+    by_setup = {key_of(row.setup): row for row in matches}
+    if not matches or len(by_setup) < len(matches):
+        return False
+    blocks: dict[str, list[Row]] = defaultdict(list)
+    for row in sorted(table.rows, key=lambda row: by_setup.get(key_of(row.setup)) is not row):
+        blocks[key_of(matches[0].setup if len(matches) == 1 else row.setup)].append(row)
+    table.baseline = matches[0].label if len(matches) == 1 else baseline
+    table.rows = [row for rows in blocks.values() for row in rows]
+    tests = []
+    for setup, base in by_setup.items():
+        for row in blocks[setup][1:]:
+            row.differences = {name: Difference.between(cell, base.cells[name]) for name, cell in row.cells.items()}
+            tests += row.differences.values()
+            if len(table.columns) == 1:  # then the mean is no further test
+                row.difference = tests[-1]
+            else:
+                row.difference = Difference.between(row.mean, base.mean)
+                tests.append(row.difference)
+    table.comparisons = correct([gap for gap in tests if gap])
+    return True
+
+
+def _title(runs: list[Run], layout: Layout) -> str:
+    protocol, metric = runs[0].protocol, layout.metric.replace("_", " ")
+    what = f"Held-out {metric} (%)"
+    if protocol["saw_targets"]:
+        what = f"{metric.capitalize()} (%) after seeing the target's pictures"
+    if protocol["scored_on"]:
+        what += f", scored later on {protocol['scored_on']['name']}"
+    varying = _varying([run.setup for run in runs])
+    words = _setup(runs[0], [name for name in UNITS if name not in varying] + [*START] * set(START).isdisjoint(varying))
+    words += ["web-trained"] * all(map(_web, runs)) + [f"{protocol['split']} split"]
+    return f"{what}: {', '.join(words)}" + (", ORACLE selection" if layout.rule == "oracle" else "")
+
+
+def _statement(runs: list[Run], rule: Rule) -> str:
+    protocol = runs[0].protocol
+    checkpoint = f"chosen by source validation ({protocol['selection.metric']})"
+    statement = f"Checkpoints: {'the last step' if protocol['selection.rule'] == 'last_step' else checkpoint}."
+    marks = [run.parsed.sweep for run in runs]
+    if grid := sorted({name for mark in marks for name in mark.grid}):
+        draws = max(mark.draw or 0 for mark in marks) + 1
+        what = f"Settings of a random search of {draws} draws" if draws > 1 else ", ".join(grid)
+        statement += f" {what}: chosen by {STATEMENTS[rule]}"
+        seeds = sorted({mark.chosen_on for mark in marks if mark.chosen_on is not None})
+        statement += f" on seed {', '.join(map(str, seeds))}, and reused for the others." if seeds else "."
+    return statement

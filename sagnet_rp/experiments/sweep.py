@@ -1,0 +1,215 @@
+"""`sweep`: methods x held-out domains x seeds, with a grid or a random search, to a table."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from sagnet_rp.errors import UserError, brief
+from sagnet_rp.experiments import runners
+from sagnet_rp.experiments.jobs import Design, Job, JobLister
+from sagnet_rp.experiments.keeping import Keep, Keeper
+from sagnet_rp.experiments.methods import Method, MethodChoice, list_methods
+from sagnet_rp.experiments.report import published_figures, require_known, several
+from sagnet_rp.experiments.reporting.building import Layout, make_tables
+from sagnet_rp.experiments.reporting.runs import find_runs
+from sagnet_rp.experiments.reporting.table import Report, Table
+from sagnet_rp.experiments.search import Search, owner
+from sagnet_rp.files.progress import notice
+from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merge
+from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.run_folder import RunFolder
+
+
+@dataclass(repr=False)
+class SweepResult(Report):
+    """The tables of a sweep, and what became of its jobs. A dry run has no tables."""
+
+    methods: list[str] = field(default_factory=list)
+    """What each method is, in words."""
+    jobs: list[Job] = field(default_factory=list)
+    ran: int = 0
+    failures: dict[str, str] = field(default_factory=dict)
+    """Errors, by the job's name."""
+
+    @property
+    def count(self) -> str:
+        left = sum(job.state not in ("finished", "conflict") for job in self.jobs)
+        methods = f"{len(self.methods)} methods" if len(self.methods) > 1 else "1 method (--methods compares several)"
+        return f"{methods}: {len(self.jobs)} jobs, {left} to run."
+
+    def __repr__(self) -> str:
+        lines = [self.to_markdown()] if self.tables else [*self.methods, self.count]
+        return "\n".join(lines + [f"FAILED {name}: {error}" for name, error in self.failures.items()])
+
+    def _repr_html_(self) -> str | None:
+        return super()._repr_html_() if self.tables else None
+
+
+def sweep(
+    *configs: Config,
+    out: str | Path,
+    methods: MethodChoice | Sequence[MethodChoice] = (),
+    seeds: int | Sequence[int] = (0, 1, 2),
+    targets: str | Sequence[str] = (),
+    domains: Sequence[str] = (),
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    search: int | None = None,
+    ranges: Mapping[str, object] | None = None,
+    search_once: bool = False,
+    single_source: bool = False,
+    leave_source_out: bool = False,
+    keep: Keep = "all",
+    dry_run: bool = False,
+    jobs_per_device: int = 1,
+    submitit: Literal["slurm", "local"] | None = None,
+    submit_options: Mapping[str, Any] | None = None,
+    baseline: str | None = None,
+    published: str | Path | bool | None = None,
+    **settings: Any,
+) -> SweepResult:
+    """Train every method with each domain held out in turn. The same call goes on where it stopped.
+
+    A job that fails stops no other: it is named in the result's `failures`.
+
+    Args:
+        configs: With `methods`, the recipe. Without, each is a method, except overlays, which apply to all.
+        out: The folder of the runs.
+        methods: Configs, several joined by `+`, Algorithm classes, or dicts of settings with a `method` name.
+        seeds: The seeds.
+        targets: Hold out only these domains.
+        domains: Use only these domains, and the targets.
+        grid: Values to try in every combination, by setting. A key such as `vrex:optimizer.lr` is for one method.
+        search: Draws of a random search, of which draw 0 is the defaults.
+        ranges: What the search draws beside the declared ranges, with keys as in `grid`.
+        search_once: Search on the first seed, and reuse each winner on the others.
+        single_source: Train on each domain alone, and score all others.
+        leave_source_out: Choose among candidates by holding out each source in turn.
+        keep: Which checkpoints of finished runs stay: all, each run's selected one, the winners', or none.
+        dry_run: List the jobs, and run none.
+        jobs_per_device: Jobs at a time on each GPU, or on the CPU.
+        submitit: Submit the jobs as arrays.
+        submit_options: Parameters for submitit, as `slurm_partition`.
+        baseline: The method from which the others' paired differences are taken.
+        published: Figures to stand beside: `pacs` (or True), `domainbed`, or a CSV.
+        settings: Any settings of `train`, for all methods.
+    """
+    require_known("--keep", [keep], get_args(Keep))
+    require_known("--submitit", [submitit] if submitit else [], runners.CANCEL)
+    if submit_options and not submitit:
+        raise UserError("--submit-option needs --submitit")
+    _whole("--jobs-per-device", jobs_per_device, 1)
+    _whole("--search", search or 0, 0)
+    overrides = merge({}, as_overrides(settings), TrainSettings)
+    given = flatten(overrides)  # `seed` and `data.target` mean what they do for `train`
+    seeds = [_whole("--seeds", seed, 0) for seed in dict.fromkeys(several(given.get("seed", seeds)))]
+    targets = several(targets) or several(given.get("data.target") or ())
+    chosen = _searches(list_methods(configs, several(methods), overrides), grid or {}, ranges or {}, search, given)
+    searching = any(search.names for _, search in chosen)
+    if not seeds:
+        raise UserError("--seeds: give at least one")
+    if leave_source_out and (single_source or not searching):
+        raise UserError(
+            "--leave-source-out chooses among a --grid's or a --search's settings, and needs several sources"
+        )
+    if search_once and not searching:
+        raise UserError("--search-once needs a --search or a --grid")
+    require_known("--baseline", [baseline] if baseline else [], [method.settings().method for method, _ in chosen])
+    figures = published_figures(published)
+
+    modes = single_source, leave_source_out, search_once
+    design = Design(chosen, Path(out).expanduser(), seeds, several(domains), targets, *modes)
+    lister = JobLister(design)
+    result = SweepResult([], [_describe(*pair, searching) for pair in chosen], lister.jobs())
+    if figures and not single_source:
+        figures.require_fit(sorted(job.settings.data.sources + job.settings.data.target) for job in result.jobs)
+    if submitit:
+        runners.check_submittable(result.jobs)
+        if local := [method.settings().method for method, _ in chosen if method.settings().needs_this_process()]:
+            raise UserError(f"--submitit: {local[0]} has a class that only this process knows; save it in a file")
+    if dry_run:
+        return result
+
+    notice("\n".join([*result.methods, f"{result.count} Each writes its progress to log.txt in its folder."]))
+    run: Callable[[list[Job]], runners.Outcomes] = partial(_run_here, per_device=jobs_per_device)
+    if submitit:
+        run = partial(runners.run_submitted, folder=design.out, cluster=submitit, options=submit_options or {})
+    _run_all(result, lister, run, keep)
+    result.tables = _tables(result, design, baseline)
+    if figures and result.tables:
+        figures.add_to(result.tables)
+    return result
+
+
+def _whole(flag: str, value: Any, least: int) -> int:
+    if not str(value).isdecimal() or int(value) < least:
+        raise UserError(f"{flag} must be a whole number of at least {least}, not {brief(value)}")
+    return int(value)
+
+
+def _searches(
+    methods: list[Method], grid: Mapping[str, Any], ranges: Mapping[str, object], draws: int | None, fixed: Tree
+) -> list[tuple[Method, Search]]:
+    bases = [method.settings() for method in methods]
+    for flag, keys in (("--grid", grid), ("--range", ranges)):
+        require_known(flag, [*filter(None, map(owner, keys))], [base.method for base in bases])
+    grid = {key: several(values) for key, values in grid.items()}
+    if empty := [key for key, values in grid.items() if not values]:
+        raise UserError(f"--grid {empty[0]} has no values")
+    searches = [Search.of(base, grid, ranges, draws, fixed) for base in bases]
+    if draws and not any(search.draws for search in searches):
+        raise UserError("--search: no method has a range. Give one, as --range optimizer.lr=log:1e-4:1e-2")
+    return list(zip(methods, searches, strict=True))
+
+
+def _describe(method: Method, search: Search, others_search: bool) -> str:
+    tried = search.describe() or "nothing to search, so its defaults alone" * others_search
+    return method.describe() + (tried and f"; {tried}")
+
+
+def _run_here(jobs: list[Job], per_device: int) -> runners.Outcomes:
+    def inside(job: Job) -> bool:
+        return job.settings.needs_this_process() or (job.settings.model.tuning == "probe" and per_device == 1)
+
+    yield from runners.run_in_process([job for job in jobs if inside(job)])
+    yield from runners.run_beside([job for job in jobs if not inside(job)], per_device)
+
+
+def _run_all(result: SweepResult, lister: JobLister, run: Callable[[list[Job]], runners.Outcomes], keep: Keep) -> None:
+    """The searches and all that waits for none, and then the jobs that reuse a winner."""
+    started = time.monotonic()
+    total = sum(job.state not in ("finished", "conflict") for job in result.jobs)
+    for settled in (False, True)[: 1 + any(job.state == "waiting" for job in result.jobs)]:
+        jobs = result.jobs = lister.jobs(settled=True) if settled else result.jobs
+        keeper = Keeper(keep, jobs, lister.design.rule)
+        todo = [job for job in jobs if job.state in ("new", "unfinished") and job.name not in result.failures]
+        with closing(run(todo)) as outcomes:
+            for job, error in outcomes:
+                result.ran += 1
+                result.failures |= {job.name: error} if error else {}
+                keeper.after(job)
+                left = timedelta(seconds=round((time.monotonic() - started) * (total / result.ran - 1)))
+                outcome = ("failed" if error else "finished") + f", about {left} left" * (result.ran < total)
+                notice(f"[{result.ran}/{total}] {job.name}: {outcome}")
+        keeper.at_end()
+    result.failures |= {job.name: job.problem for job in result.jobs if job.problem}
+    result.failures |= {
+        job.name: "no candidate of its search finished" for job in result.jobs if job.state == "waiting"
+    }
+    for name, error in result.failures.items():
+        notice(f"FAILED {name}: {error}")
+    result.jobs = [replace(job, state="finished") if job.finished else job for job in result.jobs]
+
+
+def _tables(result: SweepResult, design: Design, baseline: str | None) -> list[Table]:
+    """Of the domains that were asked for, whether or not their jobs finished."""
+    runs = find_runs([RunFolder(job.folder).result for job in result.jobs if job.finished])
+    baseline = baseline if baseline in {run.result.method for run in runs if not run.parsed.sweep.tuning_for} else None
+    tables = make_tables(runs, Layout(design.rule, baseline=baseline, targets=design.targets, every_domain=True))
+    for table in tables if result.failures else ():
+        table.notes.append(f"{len(result.failures)} of {len(result.jobs)} jobs failed.")
+    return tables

@@ -1,0 +1,113 @@
+"""Jobs in processes of their own. Where no training is needed, a script that sleeps stands in for it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from sagnet_rp.experiments import process, runners
+
+TRAINING = """
+import os, signal, subprocess, sys, time
+from pathlib import Path
+folder = Path(sys.argv[-1].partition("=")[2]).parent
+if (folder / "pids").exists():
+    sys.exit((folder / "resumed").touch())
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+worker = subprocess.Popen(["sleep", "100"])
+(folder / "partial").write_text(f"{os.getpid()} {worker.pid}")
+(folder / "partial").rename(folder / "pids")
+time.sleep(100)
+"""
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """From this folder, `python -m sagnet_rp` is the script, and the package's modules are the real ones."""
+    package = tmp_path / "cwd/sagnet_rp"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(f"__path__.append({str(Path(process.__file__).parents[1])!r})")
+    (package / "__main__.py").write_text(TRAINING)
+    monkeypatch.chdir(package.parent)
+
+
+@pytest.fixture
+def job(tiny, tmp_path):
+    import sagnet_rp
+
+    return sagnet_rp.sweep(tiny, out=tmp_path / "s", seeds=0, targets="art", dry_run=True).jobs[0]
+
+
+def test_a_killed_sweep_takes_its_job_and_the_jobs_workers_along(stand_in, tmp_path):
+    script = "import sys, pathlib, sagnet_rp.experiments.process as p; p.start(pathlib.Path(sys.argv[1])).wait()"
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path]) as sweep:
+        eventually((tmp_path / "pids").exists)
+        pids = (tmp_path / "pids").read_text().split()
+        assert all(map(alive, pids))
+        sweep.kill()
+    eventually(lambda: not any(map(alive, pids)))
+
+
+def interrupting(monkeypatch, when, action):
+    """Call `action` once, in place of a pause of the runner's, as soon as `when()` holds."""
+    sleep, actions = time.sleep, [action]
+    monkeypatch.setattr(
+        runners, "time", type("Time", (), {"sleep": lambda _: actions.pop()() if actions and when() else sleep(0.05)})
+    )
+
+
+@pytest.mark.parametrize("cluster", [None, "local"])
+def test_an_interrupted_sweep_ends_its_jobs(stand_in, job, tmp_path, monkeypatch, cluster):
+    interrupting(monkeypatch, (job.folder / "pids").exists, lambda: signal.default_int_handler(signal.SIGINT, None))
+    with pytest.raises(KeyboardInterrupt):
+        next(runners.run_submitted([job], tmp_path, cluster, {}) if cluster else runners.run_beside([job], 1))
+    eventually(lambda: not any(map(alive, (job.folder / "pids").read_text().split())))
+
+
+def test_a_job_whose_time_is_up_is_requeued(stand_in, job, tmp_path, monkeypatch):
+    def time_up():
+        (submitted,) = tmp_path.glob(".submitit/*_submitted.pkl")
+        task = subprocess.check_output(["pgrep", "-P", submitted.name.partition("_")[0]])
+        os.kill(int(task), signal.SIGUSR2)
+
+    interrupting(monkeypatch, (job.folder / "pids").exists, time_up)
+    options = {"timeout_min": 10}  # at ten minutes or less, submitit takes the signal for a timeout whenever it comes
+    assert [*runners.run_submitted([job], tmp_path, "local", options)] == [(job, None)]
+    assert (job.folder / "resumed").exists() and not any(map(alive, (job.folder / "pids").read_text().split()))
+
+
+def test_a_login_node_submits_to_gpus_and_cancels_when_interrupted(sweep, tmp_path, monkeypatch):
+    (programs := tmp_path / "bin").mkdir()
+    for name, text in {"sbatch": "echo Submitted batch job 77", "scancel": f'echo "$@" > {programs}/cancelled'}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{text}\n")
+        (programs / name).chmod(0o755)
+    (programs / "srun").symlink_to(programs / "sbatch")
+    monkeypatch.setenv("PATH", f"{programs}{os.pathsep}{os.environ['PATH']}")
+    interrupting(monkeypatch, lambda: True, lambda: signal.default_int_handler(signal.SIGINT, None))
+    outcome = sweep("--seeds", 0, "--submitit", "slurm", "--trainer.device", "cuda", "--submit-option", "slurm_qos=x")
+    assert outcome.status == 130 and (programs / "cancelled").read_text() == "77\n"
+    script = next((tmp_path / "s/.submitit").glob("77_submission.sh")).read_text()
+    assert "--array=0-2" in script and "--gpus-per-node=1" in script and "--qos=x" in script
+    assert "device: cuda" in (tmp_path / "s/erm/art/seed0/job.yaml").read_text()
+
+
+def test_through_submitit(sweep, tmp_path):
+    flags = ["--seeds", 0, "--targets", "art", "--submitit", "local", "--submit-option", "timeout_min=60", "--json"]
+    assert sweep(*flags).json["tables"][0]["rows"][0]["cells"]["art"]["n"] == 1
+    assert [*(tmp_path / "s/.submitit").glob("*_result.pkl")]
