@@ -169,6 +169,7 @@ class JobLister:
         data = settings.data
         words = [str(value) for value in point.changes.values() if not _is_number(value)]
         kind, split = (settings.method, len(data.sources), *words), (data.dataset_key, *data.sources, "", *data.target)
+        kind += split if settings.adaptation else ()  # its inputs are its target's pictures
         if kind not in self.inputs or split not in self.sound_splits:
             self.inputs[kind] = RunPlan.make(settings, dataset).inputs
             self.sound_splits.add(split)

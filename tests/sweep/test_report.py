@@ -191,6 +191,18 @@ def test_every_format_says_which_runs_saw_the_target_and_which_warned(write, rep
         assert "saw the target: adapt" in text and "after seeing the target" in text and "near chance" in text
 
 
+def test_a_student_is_labelled_by_its_teacher_and_scored_on_unseen_pictures_too(write, report):
+    record = {"kind": "teacher", "teacher": {"backbone": "vit_small_patch14_dinov2.lvd142m", "weights": "pretrained"}}
+    for domain in "photo", "sketch":
+        unseen = {"unseen_accuracy": {domain: 0.8}, "unseen_images": {domain: 5}}
+        write(
+            "student", domain, 0, 0.9, adaptation=record | unseen, inputs={"data": "d", "adaptation.pictures": domain}
+        )
+    whole, unseen = report("--json").json["tables"]
+    assert [[row["mean"]["mean"] for row in table["rows"]] for table in (whole, unseen)] == [[0.9], [0.8]]
+    assert "web-trained" in whole["title"] and "did not see" in unseen["title"]
+
+
 def test_runs_on_other_pictures_of_the_same_names_stand_apart(write, report):
     for seed, inputs in enumerate([{}, {"pictures": "a"}]):
         write("erm", "photo", seed, 0.5, inputs={"data": "d"} | inputs)

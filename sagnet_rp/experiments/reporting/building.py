@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sagnet_rp.data.dataset import plain_name
@@ -10,15 +10,14 @@ from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.experiments.reporting.cells import Cell, Difference, Row, correct
 from sagnet_rp.experiments.reporting.choice import STATEMENTS, Rule
 from sagnet_rp.experiments.reporting.rows import make_row
-from sagnet_rp.experiments.reporting.runs import Run, group, key_of
+from sagnet_rp.experiments.reporting.runs import Run, group, key_of, scored_unseen
 from sagnet_rp.experiments.reporting.table import Table
-from sagnet_rp.models.provenance import is_web_trained
 from sagnet_rp.settings.loading import Tree
 
 START = ("model.backbone", "model.weights")
 UNITS = {"data.size": "px", "trainer.max_steps": "steps", "data.per_domain": "images a source"}
 SAW_TARGETS = "These runs have seen the target's pictures: their figures are not held-out results."
-WEB_TRAINED = "A web-trained backbone has seen such styles, and perhaps these very pictures, in pretraining."
+WEB_TRAINED = "A web-trained backbone or teacher has seen such styles, and perhaps these very pictures, in pretraining."
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class Layout:
 
 def make_tables(runs: Sequence[Run], layout: Layout) -> list[Table]:
     """One table a protocol."""
+    runs = [*runs, *(scored_unseen(runs) if layout.metric == "accuracy" else ())]
     groups = group((run for run in runs if run.scores), lambda run: _protocol(run, layout))
     parts = [part for members in groups for part in _by_pictures(members)]
     tables = [_table(part, columns, layout) for part in parts if (columns := _columns(part, layout))]
@@ -80,7 +80,7 @@ def _table(runs: list[Run], columns: list[str], layout: Layout) -> Table:
     members = sorted(group(runs, lambda run: run.recipe), key=lambda members: members[0].result.method)
     rows = []
     for own, label in zip(members, _labels([own[0] for own in members], layout), strict=True):
-        rows.append(replace(make_row(own, label, columns, layout.rule, layout.metric, notes), web_trained=_web(own[0])))
+        rows.append(make_row(own, label, columns, layout.rule, layout.metric, notes))
     notes += [WEB_TRAINED] * any(row.web_trained for row in rows)
     for cells in zip(*([*row.cells.values(), row.mean] for row in rows), strict=True):
         _mark_best([cell for cell in cells if cell])
@@ -94,10 +94,6 @@ def _mark_best(cells: list[Cell]) -> None:
         cell.best = len(cells) > 1 and round(100 * cell.mean, 1) == highest
 
 
-def _web(run: Run) -> bool:
-    return is_web_trained(run.parsed.model.backbone, run.parsed.model.weights)
-
-
 def _labels(runs: list[Run], layout: Layout) -> list[str]:
     """Each row's method; where rows share it, with what tells them apart. `runs` has one run of each row."""
     side_by_side = _varying([run.setup for run in runs])
@@ -105,12 +101,12 @@ def _labels(runs: list[Run], layout: Layout) -> list[str]:
     for namesakes in group(runs, lambda run: [run.result.method, run.setup, run.adaptation]):
         names = _varying([run.recipe for run in namesakes])
         apart |= {id(run): [f"{name}={run.recipe[name]}" for name in names if name in run.recipe] for run in namesakes}
-    mixed = len({_web(run) for run in runs}) > 1
+    mixed = len({run.web_trained for run in runs}) > 1
     labels = []
     for run in runs:
         details = [*_setup(run, side_by_side), *apart[id(run)]]
         details += [f"{name}={run.setup.get(name)}" for name in side_by_side if name not in (*START, *UNITS)]
-        marks = {"web-trained": mixed and _web(run), f"saw the target: {run.adaptation}": run.adaptation}
+        marks = {"web-trained": mixed and run.web_trained, f"saw the target: {run.adaptation}": run.adaptation}
         marks["oracle"] = layout.rule == "oracle"
         name = layout.names.get(run.result.method, run.result.method)
         label = f"{name} [{', '.join(details)}]" if details else name
@@ -168,10 +164,10 @@ def _title(runs: list[Run], layout: Layout) -> str:
     if protocol["saw_targets"]:
         what = f"{metric.capitalize()} (%) after seeing the target's pictures"
     if protocol["scored_on"]:
-        what += f", scored later on {protocol['scored_on']['name']}"
+        what += f", scored on {protocol['scored_on']['name']}"
     varying = _varying([run.setup for run in runs])
     words = _setup(runs[0], [name for name in UNITS if name not in varying] + [*START] * set(START).isdisjoint(varying))
-    words += ["web-trained"] * all(map(_web, runs)) + [f"{protocol['split']} split"]
+    words += ["web-trained"] * all(run.web_trained for run in runs) + [f"{protocol['split']} split"]
     return f"{what}: {', '.join(words)}" + (", ORACLE selection" if layout.rule == "oracle" else "")
 
 

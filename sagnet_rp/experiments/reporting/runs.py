@@ -11,6 +11,7 @@ from typing import Any
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.text import read_text
 from sagnet_rp.formats import check_format
+from sagnet_rp.models.provenance import is_web_trained
 from sagnet_rp.settings.loading import Tree, merge, validate
 from sagnet_rp.settings.train import SWEPT, TrainSettings, is_within
 from sagnet_rp.training.further_scores import FurtherScores, read_further_scores
@@ -46,12 +47,19 @@ class Run:
         """How it saw the target's pictures, if it did."""
         return None if self.result.adaptation is None else str(self.result.adaptation["kind"])
 
+    @property
+    def web_trained(self) -> bool:
+        """Whether its backbone is, or its teacher's."""
+        teacher, model = (self.result.adaptation or {}).get("teacher"), self.parsed.model
+        taught = teacher and is_web_trained(teacher["backbone"], teacher["weights"])
+        return bool(taught) or is_web_trained(model.backbone, model.weights)
+
     @cached_property
     def settings(self) -> Tree:
         """What decides the result, beyond seed and domains; hashes stand under the setting that they belong to."""
         settings = {name: value for name, value in self.parsed.protocol().items() if not is_within(name, SWEPT)}
         for name, digest in self.result.inputs.items():
-            if name not in ("data", "pictures"):
+            if not is_within(name, ("data", "pictures", "adaptation")):  # the last differ from target to target
                 settings["model.weights.sha256" if name == "weights" else f"{name}.class.sha256"] = digest[:12]
         if self.parsed.data.split == "domainbed":  # each trial has a split of its own
             del settings["data.split_seed"]
@@ -119,6 +127,21 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
 def scored_later(runs: Sequence[Run]) -> list[Run]:
     """Each of `runs` again, for every set of further scores that lies beside its result."""
     return [Run(run.path, run.result, scores) for run in runs for scores in read_further_scores(run.path.parent)]
+
+
+def scored_unseen(runs: Sequence[Run]) -> Iterator[Run]:
+    """Adapted runs again, with their accuracy on the target's pictures that they have not seen."""
+    for run in runs:
+        record = run.result.adaptation or {}
+        if record.get("unseen_accuracy") and not run.further:
+            scores = FurtherScores(
+                data=run.result.inputs["data"],
+                data_name="the pictures that adaptation did not see",
+                target_images=record["unseen_images"],
+                target_scores={domain: {"accuracy": value} for domain, value in record["unseen_accuracy"].items()},
+                finished=run.result.finished,
+            )
+            yield Run(run.path, run.result, scores)
 
 
 def _result_files(path: Path) -> Iterator[Path]:
