@@ -2,12 +2,22 @@ from pathlib import Path
 
 import pytest
 
+from sagnet_rp import report
+
 ROOT = Path(__file__).parents[2]
+FINE_TUNED = [f"pacs/{name}" for name in ("erm", "sagnet", "sagnet_rms", "sagnet_rp", "sagnet_rp_paper")]
 
 
-@pytest.mark.parametrize(("study", "page"), [("pacs", "results.md"), ("tuning/results", "tuning.md")])
-def test_the_docs_show_the_stored_results(cli, study, page):
-    table = cli("report", ROOT / "studies" / study, "--format", "markdown").out.splitlines()
-    _, *rows = [line for line in table if line.startswith("| ")]
-    text = (ROOT / "docs" / page).read_text()
+@pytest.mark.parametrize(
+    ("studies", "baseline", "page"),
+    [
+        (FINE_TUNED, "erm", "docs/results.md"),
+        (["pacs/best", "pacs/erm_extras"], None, "studies/pacs/README.md"),
+        (["tuning/results"], None, "studies/tuning/README.md"),
+    ],
+)
+def test_the_docs_show_the_stored_results(studies, baseline, page):
+    (table,) = report(*(ROOT / "studies" / study for study in studies), baseline=baseline).tables
+    _, _, *rows = table.to_markdown().split("\n\n")[1].splitlines()
+    text = (ROOT / page).read_text()
     assert rows and [row for row in rows if row.removesuffix(" |") not in text] == []
