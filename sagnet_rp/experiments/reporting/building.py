@@ -102,11 +102,13 @@ def _labels(runs: list[Run], layout: Layout) -> list[str]:
         names = _varying([run.recipe for run in namesakes])
         apart |= {id(run): [f"{name}={run.recipe[name]}" for name in names if name in run.recipe] for run in namesakes}
     mixed = len({run.web_trained for run in runs}) > 1
+    all_frozen = all(run.result.probe for run in runs)
     labels = []
     for run in runs:
         details = [*_setup(run, side_by_side), *apart[id(run)]]
         details += [f"{name}={run.setup.get(name)}" for name in side_by_side if name not in (*START, *UNITS)]
         marks = {"web-trained": mixed and run.web_trained, f"saw the target: {run.adaptation}": run.adaptation}
+        marks["frozen"] = run.result.probe and not all_frozen
         marks["oracle"] = layout.rule == "oracle"
         name = layout.names.get(run.result.method, run.result.method)
         label = f"{name} [{', '.join(details)}]" if details else name
@@ -166,15 +168,25 @@ def _title(runs: list[Run], layout: Layout) -> str:
     if protocol["scored_on"]:
         what += f", scored on {protocol['scored_on']['name']}"
     varying = _varying([run.setup for run in runs])
-    words = _setup(runs[0], [name for name in UNITS if name not in varying] + [*START] * set(START).isdisjoint(varying))
+    shared = [name for name in (UNITS if _take_steps(runs) else ["data.size"]) if name not in varying]
+    words = _setup(runs[0], shared + [*START] * set(START).isdisjoint(varying))
+    words += ["frozen"] * all(run.result.probe for run in runs)
     words += ["web-trained"] * all(run.web_trained for run in runs) + [f"{protocol['split']} split"]
     return f"{what}: {', '.join(words)}" + (", ORACLE selection" if layout.rule == "oracle" else "")
+
+
+def _take_steps(runs: list[Run]) -> bool:
+    """A plain probe is solved at once, with no batches and no checkpoints."""
+    return not all(run.result.probe and run.result.selected_step == 0 for run in runs)
 
 
 def _statement(runs: list[Run], rule: Rule) -> str:
     protocol = runs[0].protocol
     checkpoint = f"chosen by source validation ({protocol['selection.metric']})"
     statement = f"Checkpoints: {'the last step' if protocol['selection.rule'] == 'last_step' else checkpoint}."
+    if tuned := [run for run in runs if run.result.probe and run.result.probe["scores"]]:
+        way = STATEMENTS["leave_source_out" if len(tuned[0].result.sources) > 1 else "source_validation"]
+        statement = f"A probe's penalty: chosen by {way}." + f" {statement}" * _take_steps(runs)
     marks = [run.parsed.sweep for run in runs]
     if grid := sorted({name for mark in marks for name in mark.grid}):
         draws = max(mark.draw or 0 for mark in marks) + 1

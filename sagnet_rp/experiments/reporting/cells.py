@@ -95,6 +95,8 @@ class Row:
     candidates: list[Candidate] = field(default_factory=list)
     setup: Tree = field(default_factory=dict)
     """Its backbone, input size, batch and steps."""
+    checkpoint: str | None = None
+    """The rule that chose each run's model."""
     web_trained: bool = False
     adaptation: str | None = None
     """How it saw the target's pictures, if it did."""

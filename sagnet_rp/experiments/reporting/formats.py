@@ -118,7 +118,7 @@ def records(tables: Sequence["Table"]) -> list[list[object]]:
             gaps = [("mean", row.difference), *row.differences.items()]
             cells = [*row.cells.items(), ("mean", row.mean)]
             cells += [(f"{column} minus {table.baseline}", gap) for column, gap in gaps if gap]
-            rules = [None, "published"] if row.published else [table.protocol["selection.rule"], table.selection]
+            rules = [row.checkpoint, "published" if row.published else table.selection]
             for column, cell in cells:
                 numbers = [cell.mean, cell.std, cell.interval, cell.n] if cell else [None, None, None, 0]
                 test = (

@@ -15,7 +15,7 @@ Place = tuple[str, str, int]
 def make_row(runs: Sequence[Run], label: str, columns: list[str], rule: Rule, metric: str, notes: list[str]) -> Row:
     """Whatever a reader should know of it is added to `notes`."""
     first = runs[0]
-    row = Row(label, first.result.method, {}, None, setup=first.setup)
+    row = Row(label, first.result.method, {}, None, setup=first.setup, checkpoint=first.result.selection)
     row.web_trained, row.adaptation = first.web_trained, first.adaptation
     picked: dict[str, dict[int, Run]] = {column: {} for column in columns}
     values: dict[str, dict[int, float]] = {column: {} for column in columns}
