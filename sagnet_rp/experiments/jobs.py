@@ -14,6 +14,7 @@ from sagnet_rp.experiments.methods import Method
 from sagnet_rp.experiments.reporting.choice import Judge, Rule
 from sagnet_rp.experiments.reporting.runs import find_runs
 from sagnet_rp.experiments.search import Point, Search
+from sagnet_rp.files.progress import notice
 from sagnet_rp.settings.sweep import SweepMarks
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.plan import RunPlan, folder_name
@@ -97,6 +98,9 @@ class JobLister:
             raise UserError(
                 f"this sweep has {count:,} jobs, and the limit is {MAX_JOBS:,}: split it, or try fewer settings"
             )
+        notice(
+            f"Checking the pictures and the settings of up to {count:,} jobs."
+        )  # a large dataset is read once, in full
 
     def jobs(self, settled: bool = False) -> list[Job]:
         """Seed by seed, so that the table fills evenly. Once `settled`, a search's winner is among what finished."""

@@ -60,7 +60,7 @@ def report(
     if label is not None and not re.fullmatch(r"[\w:./+-]+", label, re.ASCII):
         raise UserError(f"--label {label!r}: use letters, digits and : . / + - _ only")
     figures = published_figures(published)
-    runs = find_runs([Path(path).expanduser() for path in paths])
+    runs = find_runs([Path(path).expanduser() for given in paths for path in several(given)])
     files = [_output("--out", path, SUFFIXES, runs, figures) for path in several(out)]
     picture = _output("--chart", chart, CHARTS, runs, figures) if chart else None
     runs += scored_later(runs)

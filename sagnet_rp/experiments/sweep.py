@@ -22,6 +22,7 @@ from sagnet_rp.experiments.search import Search, owner
 from sagnet_rp.files.progress import notice
 from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merge
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.doubts import doubts_before
 from sagnet_rp.training.run_folder import RunFolder
 
 
@@ -131,6 +132,8 @@ def sweep(
         runners.check_submittable(result.jobs)
         if local := [method.settings().method for method, _ in chosen if method.settings().needs_this_process()]:
             raise UserError(f"--submitit: {local[0]} has a class that only this process knows; save it in a file")
+    for doubt in dict.fromkeys(doubt for method, _ in chosen for doubt in doubts_before(method.settings())):
+        notice(f"warning: {doubt}.")
     if dry_run:
         return result
 
