@@ -28,10 +28,11 @@ class MIRO(Algorithm):
     rate_factor = 10.0
     start: nn.Module
 
-    def __init__(self, backbone: Any, weight: float = 0.1, stages: Sequence[int] = ()) -> None:
+    def __init__(self, backbone: Any, weight: float = 0.1, stages: Sequence[int] | int = ()) -> None:
         super().__init__()
         self.weight = checked("weight", weight)
         self.__dict__["start"] = backbone.eval().requires_grad_(False)  # unregistered, so that no checkpoint holds it
+        stages = [stages] if isinstance(stages, int) else stages
         self.cuts = {n: find_cut(backbone, n, "algorithm.args.stages") for n in stages or _usual_stages(backbone)}
         raw = math.log(math.expm1(FIRST_VARIANCE - LEAST_VARIANCE))
         self.raw_variances = nn.ParameterList(torch.full((cut.channels,), raw) for cut in self.cuts.values())

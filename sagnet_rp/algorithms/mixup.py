@@ -32,5 +32,6 @@ class Mixup(Algorithm):
         own = self.weights.sample((batch.sources,)).repeat_interleave(share).to(images, non_blocking=True)
         targets = images.new_zeros(len(images), self.classes).scatter(1, batch.labels[:, None], 1)
         targets = targets[partners].lerp(targets, own[:, None])
-        logits = network(images[partners].lerp(images, own[:, None, None, None]), labels=targets).logits
+        blends = images[partners].lerp(images, own.view(-1, *[1] * (images.ndim - 1)))
+        logits = network(blends, labels=targets).logits
         return {"content": batch.cross_entropy(logits, targets)}

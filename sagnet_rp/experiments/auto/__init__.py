@@ -1,0 +1,1 @@
+"""Choosing a model for a user's data, and estimating how it does at a new site."""

@@ -1,0 +1,86 @@
+"""Choosing by leaving each part out, and scoring that way of choosing on a part that it never saw."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sagnet_rp.data.dataset import Sample
+from sagnet_rp.experiments.auto.budget import Budget
+from sagnet_rp.experiments.auto.parts import Parts
+from sagnet_rp.training.scores import confusion_matrix, summary_scores
+from sagnet_rp.training.scoring import labels_of
+
+Confusions = dict[str, Tensor]
+"""By domain."""
+Fit = Callable[[list[Sample], list[Sample]], Mapping[float | None, Tensor]]
+"""Learns from the first pictures, and gives the class numbers of the second: for each penalty, if it has any."""
+Outcome = tuple[frozenset[int], int]
+"""The parts that a fit left out, and the part that it is scored on."""
+
+
+class Option(NamedTuple):
+    candidate: str
+    penalty: float | None
+
+
+def left_out_sets(parts: int) -> list[frozenset[int]]:
+    """Each part, and each pair. A fit without a pair serves the inner choice of both."""
+    sizes = (1, 2) if parts > 2 else (1,)
+    return [frozenset(left_out) for size in sizes for left_out in combinations(range(parts), size)]
+
+
+class Comparison:
+    def __init__(self, parts: Parts, classes: Sequence[str], metric: str) -> None:
+        self.parts, self.classes, self.metric = parts, classes, metric
+        self.outcomes: dict[Option, dict[Outcome, Confusions]] = {}
+
+    def add(self, candidate: str, fit: Fit, budget: Budget) -> None:
+        """A candidate that fails on the way leaves nothing behind."""
+        found: dict[Option, dict[Outcome, Confusions]] = defaultdict(dict)
+        for left_out in budget.paced(left_out_sets(len(self.parts))):
+            train = self.parts.without(left_out)
+            tests = {part: self.parts.scored[part] for part in left_out}
+            if len(self.parts) == 2:  # the one domain that remains has only its own validation pictures to choose by
+                tests[1 - min(left_out)] = self.parts.validating(train)
+            for penalty, predictions in fit(train, [s for test in tests.values() for s in test]).items():
+                shares = predictions.split([len(test) for test in tests.values()])
+                for (part, test), share in zip(tests.items(), shares, strict=True):
+                    found[Option(candidate, penalty)][left_out, part] = self._confusions(share, test)
+        self.outcomes |= found
+
+    def score(self, option: Option, hidden: int | None = None) -> float:
+        """The metric over the parts, each left out in turn. A `hidden` part is neither learnt from nor scored."""
+        others = [part for part in range(len(self.parts)) if part != hidden]
+        aside = frozenset(() if hidden is None else [hidden])
+        outcomes = (self.outcomes[option][aside | {part} if len(others) > 1 else aside, part] for part in others)
+        return summary_scores(_pooled(outcomes))[self.metric]
+
+    def best(self, candidate: str | None = None, hidden: int | None = None) -> Option:
+        """Ties go to the earlier candidate, and to the stronger penalty."""
+        options = [option for option in self.outcomes if candidate in (None, option.candidate)]
+        return max(options, key=lambda option: round(self.score(option, hidden), 9))
+
+    def nested(self) -> tuple[Confusions, dict[str, Option]]:
+        """For each domain, the outcome of the option that the other parts chose, and that option."""
+        choices = [self.best(hidden=part) for part in range(len(self.parts))]
+        outcomes = [self.outcomes[choice][frozenset([part]), part] for part, choice in enumerate(choices)]
+        chosen = {domain: choice for choice, outcome in zip(choices, outcomes, strict=True) for domain in outcome}
+        return _pooled(outcomes), chosen
+
+    def _confusions(self, predictions: Tensor, samples: list[Sample]) -> Confusions:
+        labels, confusions = labels_of(samples, self.classes), {}
+        for domain in {sample.domain for sample in samples}:
+            rows = torch.tensor([sample.domain == domain for sample in samples])
+            confusions[domain] = confusion_matrix(predictions[rows], labels[rows], len(self.classes))
+        return confusions
+
+
+def _pooled(outcomes: Iterable[Confusions]) -> Confusions:
+    pooled: Confusions = {}
+    for outcome in outcomes:
+        pooled |= {domain: counts + pooled.get(domain, 0) for domain, counts in outcome.items()}
+    return dict(sorted(pooled.items()))

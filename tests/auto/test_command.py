@@ -1,0 +1,114 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from sagnet_rp import load_model, train
+from sagnet_rp.errors import UserError
+from sagnet_rp.experiments.auto.job import auto
+from sagnet_rp.models import text
+from sagnet_rp.models.probe import Anchor
+from sagnet_rp.settings.auto import CANDIDATES
+from sagnet_rp.settings.loading import resolve
+from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training import frozen
+
+SMALL = {
+    "base": "erm",
+    "data": {"size": 32, "per_domain": 3, "val_fraction": 0.3, "augment": {"hue": 0}},
+    "model": {"backbone": "test_resnet", "weights": "random"},
+    "trainer": {"max_steps": 1, "device": "cpu", "precision": "float32"},
+}
+PROBE = SMALL | {"method": "frozen", "model.tuning": "probe", "model.probe.penalties": [0.001, 1]}
+NAMED = PROBE | {"method": "named", "model.text.enabled": True, "model.probe.penalties": [1e6]}
+TUNED = SMALL | {"method": "tuned"}
+
+
+@pytest.fixture
+def probe_file(tmp_path):
+    (path := tmp_path / "frozen.yaml").write_text(json.dumps(PROBE))
+    return path
+
+
+def test_the_default_candidates_are_probes_and_then_fine_tuning_on_one_split():
+    settings = [resolve(TrainSettings, [name]) for name in CANDIDATES]
+    assert [one.model.tuning for one in settings] == ["probe", "probe", "probe", "lora"]
+    assert [one.model.text.enabled for one in settings[:2]] == [True, False]
+    assert len({(one.data.split, one.data.val_fraction, one.data.split_seed) for one in settings}) == 1
+
+
+def test_the_winner_is_a_run_on_every_domain_and_the_same_command_repeats_its_result(
+    cli, pictures, probe_file, tmp_path
+):
+    command = "auto", pictures, "--out", tmp_path / "run", "--candidates", probe_file
+    found = cli(*command, "--json").json
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert result["sources"] == found["sources"] == ["art", "photo", "sketch"] and result["method"] == found["winner"]
+    assert result["probe"]["penalty"] == found["candidates"][0]["penalty"]
+    assert load_model(tmp_path / "run").classes == ["cat", "dog", "owl"]
+    assert found["estimate"]["accuracy"] > 0.6
+    assert cli(*command, "--json").json == found
+    assert f"expect an accuracy of about {found['estimate']['accuracy']:.1%}" in cli(*command).out
+    changed = cli(*command, "--seed", 1)
+    assert changed.status == 2 and "frozen: settings changed" in changed.err
+
+
+def test_a_domains_figure_is_what_an_ordinary_run_scores_on_it(pictures, tmp_path):
+    one_penalty = PROBE | {"model.probe.penalties": [0.001]}
+    found = auto(pictures, out=tmp_path / "auto", candidates=[one_penalty])
+    run = train(one_penalty, data={"root": pictures, "target": "photo"}, out=tmp_path / "run")
+    assert found.estimate.by_domain["photo"] == pytest.approx(run.target_accuracy["photo"])
+
+
+def test_a_target_reaches_no_choice_and_fine_tuning_joins_when_there_is_time(pictures, tmp_path):
+    shutil.copytree(pictures, swapped := tmp_path / "swapped")
+    for old, new in (("cat", "x"), ("dog", "cat"), ("x", "dog")):
+        (swapped / "sketch" / old).rename(swapped / "sketch" / new)
+    first, second = (
+        auto(root, out=tmp_path / name, minutes=600, candidates=[PROBE, TUNED], data={"target": "sketch"})
+        for name, root in (("first", pictures), ("second", swapped))
+    )
+    assert first.candidates == second.candidates and first.estimate == second.estimate
+    assert first.candidates[1].score is not None and first.sources == ["art", "photo"]
+    assert first.target_accuracy["sketch"] > second.target_accuracy["sketch"]
+    assert "With two domains" in str(first) and not (tmp_path / "first/auto-trials").exists()
+
+
+def test_fine_tuning_that_cannot_end_in_time_is_left_out_before_it_starts(pictures, tmp_path):
+    endless = TUNED | {"trainer.max_steps": 10**9}
+    found = auto(pictures, out=tmp_path, minutes=600, candidates=[PROBE, endless])
+    assert found.winner == "frozen" and "it needs about --minutes" in found.candidates[1].skipped
+
+
+def test_one_domain_says_what_it_cannot_estimate_and_a_missing_extra_is_no_obstacle(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "find_spec", lambda name: None)
+    found = auto(pictures, out=tmp_path / "run", minutes=1e-9, candidates=[NAMED, PROBE], data={"sources": "art"})
+    assert "sagnet-rp[clip]" in found.candidates[0].skipped and found.winner == "frozen"
+    assert found.estimate is None and "cannot be estimated" in str(found)
+    with pytest.raises(UserError, match="no candidate could be tried"):
+        auto(pictures, out=tmp_path / "none", candidates=[NAMED])
+
+
+def test_class_names_that_mean_nothing_lose(pictures, tmp_path, monkeypatch):
+    def nonsense(settings, classes, width, cache):
+        return Anchor(torch.zeros(len(classes), width), torch.tensor([9.0, 0, 0]), torch.eye(width))
+
+    monkeypatch.setattr(frozen, "text_anchor", nonsense)
+    found = auto(pictures, out=tmp_path, minutes=600, candidates=[NAMED, PROBE])
+    assert found.winner == "frozen" and set(found.estimate.chosen.values()) == {"frozen"}
+    assert any("model.text.names" in warning for warning in found.warnings)
+
+
+def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_run, tmp_path):
+    def refusal(root, *flags, out=tmp_path / "run"):
+        outcome = cli("auto", root, "--out", out, "--candidates", probe_file, *flags)
+        assert outcome.status == 2 and "Trying" not in outcome.err
+        return outcome.err
+
+    shutil.copytree(pictures, broken := tmp_path / "broken")
+    (broken / "art/cat/0.png").write_bytes(b"no picture")
+    assert "0.png" in refusal(broken)
+    assert "--minutes" in refusal(pictures, "--minutes", 0)
+    assert "two are called" in refusal(pictures, probe_file)
+    assert "auto did not write" in refusal(pictures, out=tiny_run)
