@@ -126,11 +126,12 @@ def _figures(
 def _domains(settings: DomainGapSettings, runs: Sequence[str]) -> Mapping[str, Sequence[Sample]]:
     if settings.folders:
         return read_folders(settings.folders)
-    source = settings.data.model_dump()
-    if not any(source.values()):
+    source = settings.data.model_dump(exclude_defaults=True)
+    if not (settings.data.root or settings.data.name):
         if not runs:
             raise UserError("no pictures to compare: give --data.root, or two --folders")
-        source = RunFolder(Path(runs[0]).expanduser()).settings().data.model_dump(include={"root", "name"})
+        own = RunFolder(Path(runs[0]).expanduser()).settings().data
+        source = own.model_dump(include={"root", "name", "columns", "broken", "value_range"}) | source
     dataset = open_dataset(DataSettings(**source, split="random"))  # every picture counts, in a split list or not
     if len(dataset.domains) < 2:
         raise UserError(f"{dataset.root} has one domain, and a gap takes two: compare --folders instead")

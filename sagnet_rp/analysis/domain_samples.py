@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sagnet_rp.data.dataset import Sample, canonical
+from sagnet_rp.data.dataset import Sample, canonical, plain_name
 from sagnet_rp.data.images import find_images
 from sagnet_rp.errors import UserError
 from sagnet_rp.settings.domain_gap import ProbeSettings
@@ -39,7 +39,7 @@ def read_folders(folders: Sequence[Path]) -> dict[str, list[Sample]]:
             Sample(str(path), name, canonical(path.parent.relative_to(folder).as_posix()), str(path))
             for path in find_images(folder)
         ]
-        for name, folder in zip(names, folders, strict=True)
+        for name, folder in zip(map(plain_name, names), folders, strict=True)
     }
     if len({frozenset(sample.label for sample in samples) for samples in domains.values()}) > 1:
         return {name: [sample._replace(label=".") for sample in samples] for name, samples in domains.items()}

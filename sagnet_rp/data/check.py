@@ -1,6 +1,6 @@
 """What a dataset holds, and what is wrong with it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,8 @@ class Duplicate:
     labels_differ: bool
     exact: bool
     """They have the same pixels, and none is a resized or recompressed copy."""
+    fails: bool
+    """The leak is between equal pixels, or between domains. Within a domain, a likeness may be a fixed camera's."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class DataReport:
 
     @property
     def is_clean(self) -> bool:
-        return not self.errors and not any(duplicate.leaks for duplicate in self.duplicates)
+        return not self.errors and not any(duplicate.fails for duplicate in self.duplicates)
 
 
 def check_data(settings: DataSettings, sheet: Path) -> DataReport:
@@ -116,13 +118,18 @@ def check_data(settings: DataSettings, sheet: Path) -> DataReport:
 def _duplicate(
     same: list[Sample], signatures: dict[Sample, Signature], role_of: dict[Sample, str], has_target: bool
 ) -> Duplicate:
-    sides = {(role_of[sample], None if has_target else sample.domain) for sample in same if sample in role_of}
+    side_of = {sample: (role_of[sample], None if has_target else sample.domain) for sample in same if sample in role_of}
+    sides_by_pixels = defaultdict(set)
+    for sample, side in side_of.items():
+        sides_by_pixels[signatures[sample][:2]].add(side)
+    leaks, across_domains = len({*side_of.values()}) > 1, len({sample.domain for sample in side_of}) > 1
     return Duplicate(
         files=[sample.key for sample in same],
         roles=[role_of.get(sample, "unused" if sample.label else "unlabelled") for sample in same],
-        leaks=len(sides) > 1,
+        leaks=leaks,
         labels_differ=len({sample.label for sample in same} - {""}) > 1,
         exact=len({signatures[sample][:2] for sample in same}) == 1,
+        fails=(leaks and across_domains) or any(len(sides) > 1 for sides in sides_by_pixels.values()),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from sagnet_rp.settings.base import Settings, Several, UserPath
+from sagnet_rp.settings.data import Columns
 from sagnet_rp.settings.shape_bias import InferenceSettings, Side, StimulusSettings
 
 
@@ -35,6 +36,9 @@ class DomainSource(Settings):
     """A folder of <domain>/<class>/ images in any known layout, or a CSV. By default, the first run's dataset."""
     name: Literal["demo", "pacs", "office_home"] | None = None
     """The dataset to generate or download when no root is given."""
+    columns: Columns = Columns()
+    broken: Literal["refuse", "skip"] = "refuse"
+    """skip leaves out the pictures that cannot be read whole."""
 
 
 class DomainGapSettings(InferenceSettings, ProbeSettings):

@@ -46,3 +46,9 @@ def test_resized_and_recompressed_copies_are_found_and_other_pictures_are_not(cl
     (found,) = json.loads(outcome.out)["duplicates"]
     assert found["files"] == ["art/cat/scene.png", "sketch/cat/rough.jpg", "sketch/cat/small.jpg"]
     assert found["leaks"] and not found["exact"] and outcome.status == 1
+
+    (root / "index.csv").write_text(
+        "path,label,domain,split\nart/cat/scene.png,cat,a,\nsketch/cat/small.jpg,cat,a,val\nart/dog/0.png,dog,a,"
+    )
+    (found,) = cli("data", "check", root / "index.csv", "--sheet", tmp_path / "s.png", "--json").json["duplicates"]
+    assert found["leaks"] and not found["fails"]

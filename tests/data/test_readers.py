@@ -99,3 +99,11 @@ def test_a_csv_finds_a_file_whose_accents_are_stored_otherwise(make_pictures, tm
     make_pictures(tmp_path, [unicodedata.normalize(stored, "été")], ["cat"], count=1)
     file = index(tmp_path, "path,label,domain", [(unicodedata.normalize(written, "été/cat/0.png"), "cat", "a")])
     assert find_dataset(file).samples[0].path == str(tmp_path / unicodedata.normalize(stored, "été/cat/0.png"))
+
+
+def test_domain_gap_reads_a_csv_by_its_columns(cli, pictures, tiny_run, tmp_path):
+    file = index(tmp_path, "file,label,domain", [(str(p), p.parts[-2], p.parts[-3]) for p in pictures.glob("*/*/*")])
+    (gap,) = cli(
+        "domain-gap", tiny_run, "--data.root", file, "--data.columns.path=file", "--out", tmp_path, "--json"
+    ).json
+    assert gap["images"] == 21
