@@ -130,7 +130,8 @@ def start_backbone(settings: ModelSettings, classes: Sequence[str] | int, size: 
             weights = Weights.read(file)
             backbone = backbone_from(weights, name, size, settings.dropout)
         else:
-            backbone = pretrained_backbone(name, size, settings.dropout, "--model.weights FILE")
+            alternative = "--model.weights FILE, or start from nothing with --model.weights random"
+            backbone = pretrained_backbone(name, size, settings.dropout, alternative)
     old = classifiers(backbone)
     backbone.reset_classifier(count)
     if weights and weights.classes:

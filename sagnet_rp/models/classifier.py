@@ -52,7 +52,7 @@ class Classifier(nn.Module):
             "backbone": self.name,
             "classes": self.classes,
             "preprocessing": asdict(self.preprocessing),
-            "state_dict": plain_weights(self.backbone),
+            "state_dict": {name: value.cpu().contiguous() for name, value in self.backbone.state_dict().items()},
             "imagenet_head": self.imagenet_head and plain_weights(self.imagenet_head),
         }
         save_tensors(content, path)

@@ -130,7 +130,7 @@ class Probe:
 
     def _loss(self, change: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
         """The objective and its gradient. Classes lie along the first axis, where a softmax over a few is quicker."""
-        log_p = torch.addmm(self.offsets, change, self.inputs.T, alpha=SCALE).log_softmax(0)
+        log_p = self.offsets.add(linear(self.inputs, change).T, alpha=SCALE).log_softmax(0)
         truth = self.labels[None]
         loss = penalty * (change * self.held).square().sum() - log_p.gather(0, truth)[0].double() @ self.shares.double()
         errors = log_p.exp_().scatter_add_(0, truth, log_p.new_full(truth.shape, -1)).mul_(self.shares)

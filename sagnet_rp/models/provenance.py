@@ -3,7 +3,7 @@
 import re
 
 WEB_DATA = re.compile(
-    r"clip|openai|laion|datacomp|dfn|webli|siglip|dinov[23]|lvd\d|swag|seer|_ig1b|fb_s?w?ssl|_wsl|yfcc|jft|aimv2"
+    r"clip|openai|laion|datacomp|dfn|webli|siglip|dinov[23]|lvd\d|swag|seer|_ig1b|_wsl|yfcc|jft|aimv2"
     r"|^eva|^beit(v2|3)|^vit_pe_|^vitamin|radio|intern|tipsv2|merged\d|_m38m"
 )
 """Marks in timm's names, of such data or of a teacher that saw it."""
@@ -12,6 +12,6 @@ WEB_DATA = re.compile(
 def is_web_trained(backbone: str, weights: str = "pretrained") -> bool:
     """Such a model has seen sketches, paintings and perhaps a benchmark's own pictures, as ImageNet's have not.
 
-    For a local file the backbone's name is all there is to go by.
+    `weights` is a result's tag, or the setting. For a local file these two names are all there is to go by.
     """
-    return weights != "random" and WEB_DATA.search(backbone) is not None
+    return weights != "random" and any(WEB_DATA.search(name) for name in (backbone, weights))

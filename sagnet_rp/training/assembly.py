@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sagnet_rp.data.broken import naming_all_broken
 from sagnet_rp.data.dataset import Dataset
 from sagnet_rp.data.splits import Split
 from sagnet_rp.errors import UserError
@@ -62,7 +63,7 @@ def assemble(settings: TrainSettings, dataset: Dataset, split: Split, new: bool 
     penalties = {}
     if probes or chosen.text.enabled:
         frozen.device = pick_device(settings.trainer.device)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), naming_all_broken(dataset.samples, data):
             length = _start_classifier(frozen, split, probes)
         frozen.model.cpu().train()
         if chosen.text.enabled and chosen.text.hold:

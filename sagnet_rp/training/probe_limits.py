@@ -11,7 +11,9 @@ def check_probe(settings: TrainSettings) -> None:
     overlay = "The overlay `probe` turns it off"
     views = "needs further views of each picture, such as --model.probe.views 2"
     others = "mixes pictures, and a probe's cached features never depend on another picture"
+    inside = [name for name, layer in settings.layers.items() if {*layer.strides} != {"pooled"}]
     conflicts = {
+        f"layers.{', '.join(inside)}: there are only the pooled features, so strides must be pooled": inside,
         f"model.adversary.weight: the adversary trains the backbone. {overlay}": model.adversary.weight,
         f"model.sr.enabled: style randomization {views}. {overlay}": model.sr.enabled and not model.probe.views,
         f"data.augment.trivial {views}": augment.trivial and not model.probe.views,

@@ -1,11 +1,15 @@
 """A run whose backbone stays frozen: a classifier is fitted to cached features, and scored on them."""
 
+import inspect
 import time
 from typing import Any
 
 import torch
 
 from sagnet_rp.algorithms.erm import ERM
+from sagnet_rp.data.broken import naming_all_broken
+from sagnet_rp.data.splits import members_of
+from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import notice
 from sagnet_rp.hardware import describe
 from sagnet_rp.models.backbones import check_patches
@@ -19,11 +23,16 @@ from sagnet_rp.training.plan import RunPlan
 def probe(plan: RunPlan) -> None:
     """It keeps no checkpoint: a stopped run goes on from the features that are cached."""
     started, settings, split, folder = time.monotonic(), plan.settings, plan.split, plan.folder
+    if "backbone" in inspect.signature(plan.algorithm.kind).parameters:
+        raise UserError(
+            "algorithm: it needs the backbone, and with model.tuning probe there are only the pooled features"
+        )
     torch.manual_seed(settings.seed)
     frozen = Frozen(settings, plan.dataset.classes, plan.device)
     check_patches(frozen.model.backbone, settings.data.size)
     start, precision = frozen.start, frozen.features.precision
-    with plan.writing():
+    used = [sample for part in (split.train, split.val, split.target) for sample in members_of(part)]
+    with plan.writing(), naming_all_broken(used, settings.data):
         if folder.result.exists():  # another process finished it meanwhile
             return
         notice(f"Probing into {folder.path} on {describe(plan.device)}, {precision}, with the {split.kind} split.")
@@ -38,9 +47,8 @@ def probe(plan: RunPlan) -> None:
             fitted["selection"] = "leave_one_source_out" if len(split.train) > 1 else "source_validation"
         if start and settings.model.blend:
             first = solver.space.folded(solver.space.weight, solver.space.bias)
-            torch._foreach_lerp_(
-                [p.data for p in classifier.parameters()], [p.data for p in first.parameters()], settings.model.blend
-            )
+            for fitted_part, first_part in zip(classifier.parameters(), first.parameters(), strict=True):
+                fitted_part.data.lerp_(first_part.data, settings.model.blend)
         frozen.classifier.load_state_dict(classifier.state_dict())
         frozen.model.save(folder.selected)
         scores = {f"{penalty:g}": score for penalty, score in choice.scores.items()}

@@ -4,6 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
+from sagnet_rp.data.dataset import Sample
 from sagnet_rp.models import feature_store
 from sagnet_rp.models.feature_store import FeatureStore
 from sagnet_rp.settings.loading import load_settings
@@ -93,21 +94,19 @@ def test_a_view_depends_on_no_other_picture(frozen, paths, sr):
 
 
 def test_close_calls_are_made_in_float32(frozen, pictures, monkeypatch):
-    """Rounded features stand in for those of a half-precision pass."""
-    from sagnet_rp.data.dataset import Sample
-
+    """Noisy features stand in for those of a half-precision pass."""
     made = frozen()
     paths = sorted(pictures.rglob("*.png"))
     exact = made.features(paths)
     made.classifier.weight.data[1] = made.classifier.weight.data[0] + 1e-3 * torch.randn(exact.shape[1])
     made.classifier.bias.data = torch.tensor([0, 0, -1.0]) - made.classifier.weight.data @ exact.mean(0)
-    rounded, row_of = exact.bfloat16().float(), {path: row for row, path in enumerate(paths)}
+    noisy, row_of = exact + 0.3 * exact.std(0) * torch.randn_like(exact), {path: row for row, path in enumerate(paths)}
 
     def features(chosen, precision="bf16"):
-        return (exact if precision == "float32" else rounded)[[row_of[path] for path in chosen]]
+        return (exact if precision == "float32" else noisy)[[row_of[path] for path in chosen]]
 
     features.precision = "bf16"
     monkeypatch.setattr(made, "features", features)
     expected = made.classifier(exact).argmax(1)
-    assert not torch.equal(made.classifier(rounded).argmax(1), expected)
+    assert not torch.equal(made.classifier(noisy).argmax(1), expected)
     assert torch.equal(made.logits({"all": [Sample(path, "", "", "") for path in paths]})["all"].argmax(1), expected)

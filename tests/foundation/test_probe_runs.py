@@ -107,3 +107,12 @@ def test_a_classifier_starts_from_the_class_names(probe, tiny_clip, pictures, tm
     assert probe("blended", *flags, "--model.probe.penalties=0.01", "--model.blend=1").json
     torch.testing.assert_close(head(tmp_path / "blended"), head(tmp_path / "held"), atol=1e-4, rtol=0)
     assert "no class 'bat'" in probe("wrong", *flags, "--model.text.names.bat=x").err
+
+
+def test_all_broken_files_are_named_at_once(probe, pictures, tmp_path):
+    root = shutil.copytree(pictures, tmp_path / "data")
+    for name in ("art/cat/0.png", "sketch/owl/1.png"):
+        (root / name).write_bytes((root / name).read_bytes()[:200])
+    outcome = probe("a", "--data.root", root)
+    assert outcome.status == 2 and "art/cat/0.png" in outcome.err and "sketch/owl/1.png" in outcome.err
+    assert len(probe("b", "--data.root", root, "--data.broken=tolerate").json["broken_files"]) == 2

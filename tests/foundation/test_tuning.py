@@ -79,13 +79,15 @@ def test_a_random_classifier_is_not_blended_in(train, vit_file):
     torch.testing.assert_close(blended, tuned | load_file(vit_file))
 
 
-def test_a_classifier_is_held_near_the_class_names(build, train, tiny_clip):
-    text = {"enabled": True, "tower": tiny_clip[1]}
-    start = build("fine_tune", **{"model.text": text}).network.backbone.head.weight
-    flags = ["--model.text.enabled=true", f"--model.text.tower={text['tower']}", "--optimizer.name=sgd"]
-    flags += ["--optimizer.momentum=0", "--optimizer.weight_decay=0", "--optimizer.schedule=constant"]
-    free, held = (train(f"hold{n}", "fine_tune", *flags, f"--model.text.hold={n}")["head.weight"] for n in (0, 700))
-    assert 0 < (held - start).norm() < 0.8 * (free - start).norm()
+def test_a_classifier_is_held_near_the_class_names(build, tiny_clip):
+    module = build("fine_tune", "erm", **{"model.text": {"enabled": True, "tower": tiny_clip[1], "hold": 7}})
+    batch = torch.randn(2, 3, 32, 32), torch.tensor([0, 1]), torch.tensor([0, 1]), 0
+    assert module.training_step(batch)["losses"]["hold"] == 0
+    module.network.backbone.head.weight.data[0, 0] += 50
+    step = module.training_step(batch)
+    length = 64**0.5  # of features that come out of a layer norm
+    assert step["losses"]["hold"] == pytest.approx(7 * (50 * length / 100) ** 2, rel=0.01)
+    assert step["loss"].item() == pytest.approx(sum(step["losses"].values()))
 
 
 def test_rates_fall_by_block_and_norms_and_embeddings_do_not_decay(build):
