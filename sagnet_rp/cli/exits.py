@@ -47,6 +47,8 @@ def explain(error: BaseException) -> str | None:
         text = relayed[1].strip()
     if isinstance(error, UserError | OSError):
         return text
+    if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
+        return f"{error.object[:300]}: a library that we use takes only UTF-8 names, so choose another name for this"
     if isinstance(error, MemoryError) or NO_MEMORY.search(text):
         return f"out of memory. {MEMORY_ADVICE}"
     if re.match(r"DataLoader worker .* (killed by signal|exited unexpectedly)", text):

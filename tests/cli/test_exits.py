@@ -50,6 +50,11 @@ def test_a_workers_error_comes_without_its_traceback(capsys):
     assert capsys.readouterr().err == "error: gone.png: No such file\n"
 
 
+def test_a_name_that_a_library_cannot_encode_is_named(capsys):
+    assert exit_status(ODD.encode) == 2
+    assert capsys.readouterr().err.startswith(r"error: caf\udce9")
+
+
 def test_a_fault_of_the_program_keeps_its_traceback():
     with pytest.raises(ZeroDivisionError):
         exit_status(lambda: 1 // 0)
