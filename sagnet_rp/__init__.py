@@ -19,13 +19,16 @@ __all__ = [
     "UserError",
     "adain",
     "adapt",
+    "auto",
     "domain_gap",
     "efdm",
     "evaluate",
     "export",
     "load_model",
     "predict",
+    "report",
     "shape_bias",
+    "sweep",
     "train",
 ]
 
@@ -33,6 +36,9 @@ __all__ = [
 _HOMES = {
     "train": "experiments.one_run",
     "Run": "experiments.one_run",
+    "sweep": "experiments.sweep",
+    "report": "experiments.report",
+    "auto": "experiments.auto.job",
     "evaluate": "deploy.evaluate",
     "predict": "deploy.predict",
     "adapt": "deploy.adapt",
@@ -64,7 +70,10 @@ if TYPE_CHECKING:
     from sagnet_rp.deploy.export import export
     from sagnet_rp.deploy.predict import predict
     from sagnet_rp.errors import UserError
+    from sagnet_rp.experiments.auto.job import auto
     from sagnet_rp.experiments.one_run import Run, train
+    from sagnet_rp.experiments.report import report
+    from sagnet_rp.experiments.sweep import sweep
     from sagnet_rp.layers.base import Layer
     from sagnet_rp.matching import adain, efdm
     from sagnet_rp.models.classifier import load_model
