@@ -1,5 +1,8 @@
 """What is legal in a dataset, and yet makes a run's numbers mean less than they seem to."""
 
+import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from math import sqrt
 
@@ -9,6 +12,17 @@ from sagnet_rp.data.splits import Split, members_of
 from sagnet_rp.errors import first_few
 
 FEW_IN_ALL, FEW_IN_A_SOURCE = 100, 20  # validation pictures
+TRIMMINGS = re.compile(r"[\s_\x00-\x1f\u200b]|\b-\b|[.,;]$")
+
+
+def lookalikes(dataset: Dataset) -> Iterator[str]:
+    """Names that differ only by spaces or punctuation, as `t-shirt` and `T shirt` do."""
+    for names in (dataset.classes, dataset.domains):
+        spellings = defaultdict(list)
+        for name in names:
+            spellings[TRIMMINGS.sub("", unicodedata.normalize("NFKC", name).casefold())].append(name)
+        if twins := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
+            yield f"These names look alike, and count as different: {first_few(twins)}"
 
 
 def dim_domains(brightest: dict[Sample, int]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Reads `<domain>/<class>/*` folders as SagNet, Dassl, DomainBed and Office-31 lay them out, or a CSV."""
 
+from itertools import islice
 from pathlib import Path
 
 from sagnet_rp.data.csv_index import read_csv_index
@@ -13,6 +14,7 @@ from sagnet_rp.settings.data import Columns
 WRAPPERS = ("images", "kfold")  # folders that only hold the domains
 INNER_WRAPPERS = ("images", "image", "imgs", "img", "jpegimages", "data")  # and those that only hold the classes
 LISTS = "splits"
+ONLY_DOMAIN = "all"  # of a folder that has classes and no domains
 UNION = "full"  # VLCS repeats train and crossval under this name
 
 
@@ -28,12 +30,15 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
     homes = _class_homes(subfolders(images))
     for domain, home in homes.items():
         reader.read_domain(domain, home)
+    if flat := not reader.samples:
+        homes = {}
+        reader.read_flat()
     if not reader.samples:
         raise UserError(f"{root}: found no pictures laid out as <domain>/<class>/*")
 
     dataset = Dataset(root, sorted(reader.samples, key=lambda sample: sample.key), reader.official)
     levels = " and ".join(str(images / level) for level in sorted(reader.levels))
-    dataset.layout = f"{levels}: {dataset.summary('<domain>', '<class>')}"
+    dataset.layout = f"{levels}: {dataset.summary('no level' if flat else '<domain>', '<class>')}"
     lists = _lists_folder(images)
     used = apply_split_lists(lists, dataset) if lists and read_lists else []
     around = {root, images, *(above for above in images.parents if above.is_relative_to(root)), *homes}
@@ -72,7 +77,8 @@ def _class_homes(domains: list[Path]) -> dict[Path, Path]:
 
     That folder has a name such as `images`, or the same name in every domain, which could only make a single class.
     """
-    filled = {domain: inner for domain in domains if (inner := [*filter(_holds_pictures, subfolders(domain))])}
+    first_two = {domain: [*islice(filter(_holds_pictures, subfolders(domain)), 2)] for domain in domains}
+    filled = {domain: inner for domain, inner in first_two.items() if inner}
     alike = len(filled) > 1 and len({folder.name for inner in filled.values() for folder in inner}) == 1
     homes = {domain: domain for domain in domains}
     for domain, (first, *others) in filled.items():
@@ -116,6 +122,10 @@ class _Reader:
         if len(self.samples) > before:
             self.levels.add(level / "<class>")
 
+    def read_flat(self) -> None:
+        self._read_classes(self.images, ONLY_DOMAIN)
+        self.levels.add(Path("<class>"))
+
     def _read_classes(self, home: Path, domain: str) -> list[Sample]:
         depth, samples = len(self.images.parts), []
         for class_folder in subfolders(home):
@@ -140,6 +150,11 @@ class _Reader:
 
     def warnings(self) -> list[str]:
         found = [f"One folder is read twice, through a link: {first_few(self.twice, 2)}"] if self.twice else []
+        if all(sample.domain.lower() in ROLES for sample in self.samples):
+            found.append(
+                "Folders named for a split count as domains here. If they are the split of one domain, move them into "
+                "a folder of its name"
+            )
         if 2 * len(self.deeper) > len(self.samples):
             sample = min(self.deeper)
             found.append(

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from sagnet_rp.data.broken import settle_broken
+from sagnet_rp.data.cautions import lookalikes
 from sagnet_rp.data.dataset import Dataset
 from sagnet_rp.data.demo import demo_root
 from sagnet_rp.data.download import cache_home, download
@@ -65,7 +66,9 @@ def read_dataset(settings: DataSettings) -> Dataset:
         root = demo_root() if settings.name == "demo" else fetch(settings.name)
     else:
         raise UserError("no data: give --data.root, a folder of <domain>/<class>/ pictures or a CSV")
-    return find_dataset(root, read_lists=settings.split == "auto", columns=settings.columns)
+    dataset = find_dataset(root, read_lists=settings.split == "auto", columns=settings.columns)
+    dataset.warnings += lookalikes(dataset)
+    return dataset
 
 
 def fetch(name: str, folder: Path | None = None, files: Sequence[Path] = ()) -> Path:

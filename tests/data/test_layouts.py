@@ -167,10 +167,10 @@ def test_what_plays_no_part_or_may_be_misread_is_named(make_pictures, tmp_path):
     (tmp_path / "LICENSE.txt").write_text("Free for research.")
     (tmp_path / "train/stray.jpg").touch()
     (tmp_path / "sketch").symlink_to("/no/such/disk")
-    deeper, loose, dangling, lists = find_dataset(tmp_path).warnings
+    roles, deeper, loose, dangling, lists = find_dataset(tmp_path).warnings
     assert "test/art/cat/0.png counts as 'art'" in deeper and "stray.jpg" in loose and "sketch" in dangling
     assert all(name in lists for name in ("art_train.txt", "image_list/art.txt", "fold1.txt", "labels.csv"))
-    assert "LICENSE" not in lists
+    assert "LICENSE" not in lists and "named for a split" in roles
 
 
 @pytest.mark.parametrize(
@@ -196,3 +196,9 @@ def test_a_folder_that_a_link_repeats_is_named(pictures, tmp_path):
     (root / "art/cat/friends").symlink_to("../dog")
     with pytest.raises(UserError, match=r"art/cat/friends and .*art/dog are one folder"):
         find_dataset(root)
+
+
+def test_a_folder_of_classes_is_one_domain(pictures):
+    dataset = find_dataset(pictures / "art")
+    assert (dataset.domains, dataset.classes, dataset.warnings) == (["all"], CLASSES, [])
+    assert "art/<class>: 21 pictures" in dataset.layout

@@ -107,3 +107,9 @@ def test_domain_gap_reads_a_csv_by_its_columns(cli, pictures, tiny_run, tmp_path
         "domain-gap", tiny_run, "--data.root", file, "--data.columns.path=file", "--out", tmp_path, "--json"
     ).json
     assert gap["images"] == 21
+
+
+def test_labels_that_look_like_a_slip_are_named(root, capsys):
+    labels = ["t-shirt", "T shirt", "sock", "sock.", "A+", "A-", "1.5", "15"]
+    open_dataset(DataSettings(root=index(root, "path,label,domain", zip(FILES, labels, "a" * 8, strict=True))))
+    assert capsys.readouterr().err.endswith("different: 'T shirt' and 't-shirt'; 'sock' and 'sock.'\n")
