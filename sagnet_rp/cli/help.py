@@ -84,6 +84,9 @@ def settings_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str,
 
 def summary(field: FieldInfo) -> str:
     """A setting's description, its choices and its default."""
+    group = group_of(field.annotation)
+    if group and "class" in fields_of(group) and not field.description:
+        return summary(fields_of(group)["class"])
     parts = [" ".join((field.description or "").split())]
     literals = [kind for kind in alternatives(field.annotation) if get_origin(kind) is Literal]
     if literals:

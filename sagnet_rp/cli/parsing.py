@@ -74,7 +74,7 @@ def add_settings(parser: Parser, model: type[BaseModel], without: Collection[str
         action="extend",
         nargs="+",
         default=[],
-        help="YAML files or shipped names. Later ones win, and flags win over all.",
+        help="YAML files or shipped names. They change the defaults in turn, and flags win over all.",
     )
     parser.help.nargs, parser.help.metavar = "?", "GROUP"
     parser.help.help = "Show the common flags, the flags of a group, or all."
