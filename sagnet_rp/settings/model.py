@@ -40,7 +40,7 @@ class AdversarySettings(Settings):
 
 
 class ProbeSettings(Settings):
-    penalties: list[PositiveFloat] = Field([0.01, 0.1, 1.0, 10.0, 100.0], min_length=1)
+    penalties: list[PositiveFloat] = Field(default=[0.01, 0.1, 1.0, 10.0, 100.0], min_length=1)
     """How firmly the classifier is held near its start. Leaving one source out chooses among several."""
     views: NonNegativeInt = 0
     """Further views of each training picture: augmented by data.augment, and restyled where model.sr is enabled."""
@@ -54,7 +54,7 @@ class ProbeSettings(Settings):
 class TextSettings(Settings):
     enabled: bool = False
     """Start the classifier from the class names, through CLIP's text tower."""
-    prompts: Several[str] = Field(["a photo of a {}."], min_length=1)
+    prompts: Several[str] = Field(default=["a photo of a {}."], min_length=1)
     """Sentences with {} for the name. A class starts from their mean."""
     names: dict[str, str] = Field(default_factory=dict)
     """Plainer names for classes, each set as --model.text.names.CLASS 'its name'."""
