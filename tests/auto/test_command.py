@@ -83,7 +83,7 @@ def test_fine_tuning_that_cannot_end_in_time_is_left_out_before_it_starts(pictur
 
 def test_one_domain_says_what_it_cannot_estimate_and_a_missing_extra_is_no_obstacle(pictures, tmp_path, monkeypatch):
     monkeypatch.setattr(text, "find_spec", lambda name: None)
-    found = auto(pictures, out=tmp_path / "run", minutes=1e-9, candidates=[NAMED, PROBE], data={"sources": "art"})
+    found = auto(pictures / "art", out=tmp_path / "run", minutes=1e-9, candidates=[NAMED, PROBE])
     assert "sagnet-rp[clip]" in found.candidates[0].skipped and found.winner == "frozen"
     assert found.estimate is None and "cannot be estimated" in str(found)
     with pytest.raises(UserError, match="no candidate could be tried"):
@@ -110,5 +110,6 @@ def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_
     (broken / "art/cat/0.png").write_bytes(b"no picture")
     assert "0.png" in refusal(broken)
     assert "--minutes" in refusal(pictures, "--minutes", 0)
+    assert "read as data" in refusal(broken, out=broken / "runs/mine")
     assert "two are called" in refusal(pictures, probe_file)
     assert "auto did not write" in refusal(pictures, out=tiny_run)

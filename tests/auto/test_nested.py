@@ -55,7 +55,9 @@ def test_the_estimate_is_that_of_two_plain_loops(domains):
 
     def choose(sources):
         if len(sources) == 1:
-            return max(penalties, key=lambda penalty: accuracy(penalty, sources, split.val[sources]))
+            scores = {penalty: accuracy(penalty, sources, split.val[sources]) for penalty in penalties}
+            top = max(scores.values())
+            return max(penalty for penalty in penalties if scores[penalty] >= top - (top * (1 - top) / 9) ** 0.5)
         return max(penalties, key=lambda penalty: round(fmean(left_out(penalty, sources, n) for n in sources), 9))
 
     expected = {name: left_out(choose(domains.replace(name, "")), domains, name) for name in domains}
@@ -87,6 +89,10 @@ def test_one_domain_is_dealt_in_whole_groups_and_gives_no_estimate():
     found = verdict(comparison, [])
     assert found["estimate"] is None and 0 < found["same_site_accuracy"] < 1
     assert sorted(map(len, comparison.parts.scored)) == [12, 12, 16]
+
+
+def test_folders_called_train_and_val_are_not_two_sites():
+    assert verdict(compared(split_of(["train", "Val"]), [1]), [])["estimate"] is None
 
 
 def test_a_picture_with_a_copy_in_another_domain_is_not_scored():

@@ -53,6 +53,8 @@ def auto(
     if not 0 < minutes < float("inf"):
         raise UserError(f"--minutes must be a number above 0, not {brief(minutes)}")
     budget, folder = Budget(minutes), Path(out).expanduser()
+    if folder.resolve().is_relative_to(Path(root).expanduser().resolve()):
+        raise UserError(f"--out: {folder} lies inside {root}, where it would be read as data. Choose a folder outside")
     plans = _plans(candidates, configs, as_overrides(settings) | {"data.root": root, "out": folder})
     request = {"minutes": minutes, "candidates": list(plans)}
     request |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in _identity(plan).items()}
@@ -143,10 +145,10 @@ def _try_each(plans: dict[str, RunPlan], comparison: Comparison, budget: Budget,
         notice(f"Trying {name}.")
         try:
             comparison.add(name, fit_of(plan, comparison.parts, budget, trials), budget)
-        except (OutOfTime, UserError) as error:  # such as a missing extra, or weights that cannot be downloaded
+        except (OutOfTime, UserError, torch.OutOfMemoryError) as error:  # such as a missing extra or download
             candidate.skipped = " ".join(str(error).split()).rstrip(".")
             notice(f"Leaving out {name}: {candidate.skipped}.")
         else:
-            budget.binds, best = True, comparison.best(name)
+            budget.binds, best = True, comparison.best_of(name)
             candidate.score, candidate.penalty = comparison.score(best), best.penalty
         yield candidate

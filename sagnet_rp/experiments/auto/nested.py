@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
+from math import sqrt
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,7 @@ from sagnet_rp.training.scoring import labels_of
 Confusions = dict[str, Tensor]
 """By domain."""
 Fit = Callable[[list[Sample], list[Sample]], Mapping[float | None, Tensor]]
-"""Learns from the first pictures, and gives the class numbers of the second: for each penalty, if it has any."""
+"""Learns from the first pictures, and gives the class numbers of the second: by penalty, the strongest first."""
 Outcome = tuple[frozenset[int], int]
 """The parts that a fit left out, and the part that it is scored on."""
 
@@ -54,15 +55,21 @@ class Comparison:
 
     def score(self, option: Option, hidden: int | None = None) -> float:
         """The metric over the parts, each left out in turn. A `hidden` part is neither learnt from nor scored."""
-        others = [part for part in range(len(self.parts)) if part != hidden]
-        aside = frozenset(() if hidden is None else [hidden])
-        outcomes = (self.outcomes[option][aside | {part} if len(others) > 1 else aside, part] for part in others)
-        return summary_scores(_pooled(outcomes))[self.metric]
+        return round(summary_scores(self._left_out(option, hidden))[self.metric], 9)
 
-    def best(self, candidate: str | None = None, hidden: int | None = None) -> Option:
-        """Ties go to the earlier candidate, and to the stronger penalty."""
-        options = [option for option in self.outcomes if candidate in (None, option.candidate)]
-        return max(options, key=lambda option: round(self.score(option, hidden), 9))
+    def best_of(self, candidate: str, hidden: int | None = None) -> Option:
+        """Ties go to the stronger penalty. Pictures of the site that was learnt from favour weak penalties, which
+        travel worst: where there are no others, scores within a standard error of the best count as ties.
+        """
+        scores = {option: self.score(option, hidden) for option in self.outcomes if option.candidate == candidate}
+        top, (counts, *other_sites) = max(scores.values()), self._left_out(next(iter(scores)), hidden).values()
+        error = 0 if other_sites else sqrt(top * (1 - top) / int(counts.sum()))
+        return next(option for option, score in scores.items() if score >= top - error)
+
+    def best(self, hidden: int | None = None) -> Option:
+        """Ties go to the earlier candidate."""
+        names = dict.fromkeys(option.candidate for option in self.outcomes)
+        return max((self.best_of(name, hidden) for name in names), key=lambda option: self.score(option, hidden))
 
     def nested(self) -> tuple[Confusions, dict[str, Option]]:
         """For each domain, the outcome of the option that the other parts chose, and that option."""
@@ -70,6 +77,11 @@ class Comparison:
         outcomes = [self.outcomes[choice][frozenset([part]), part] for part, choice in enumerate(choices)]
         chosen = {domain: choice for choice, outcome in zip(choices, outcomes, strict=True) for domain in outcome}
         return _pooled(outcomes), chosen
+
+    def _left_out(self, option: Option, hidden: int | None) -> Confusions:
+        others = [part for part in range(len(self.parts)) if part != hidden]
+        aside = frozenset(() if hidden is None else [hidden])
+        return _pooled(self.outcomes[option][aside | {part} if len(others) > 1 else aside, part] for part in others)
 
     def _confusions(self, predictions: Tensor, samples: list[Sample]) -> Confusions:
         labels, confusions = labels_of(samples, self.classes), {}

@@ -70,7 +70,7 @@ class AutoResult(BaseModel):
     def _expectation(self) -> list[str]:
         if not (estimate := self.estimate):
             return [
-                "With a single domain, the accuracy at a new site cannot be estimated: that takes a second domain.",
+                "With one site, the accuracy at a new site cannot be estimated: that takes a second domain.",
                 f"On new pictures of the same site expect about {self.same_site_accuracy:.1%}, and less elsewhere.",
             ]
         count = len(estimate.by_domain)

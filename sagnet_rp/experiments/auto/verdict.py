@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from sagnet_rp.data.dataset import ROLES
 from sagnet_rp.errors import first_few
 from sagnet_rp.experiments.auto.nested import Comparison, Confusions
 from sagnet_rp.experiments.auto.result import Estimate
@@ -27,10 +28,11 @@ def verdict(comparison: Comparison, named: Sequence[str]) -> Tree:
         by_domain=by_domain,
         chosen={domain: chosen[domain].candidate for domain in by_domain},
     )
+    one_site = len(by_domain) == 1 or all(domain.lower() in ROLES for domain in by_domain)  # such as train and val
     return {
         "winner": comparison.best().candidate,
-        "estimate": estimate if len(by_domain) > 1 else None,
-        "same_site_accuracy": estimate.accuracy if len(by_domain) == 1 else None,
+        "estimate": None if one_site else estimate,
+        "same_site_accuracy": estimate.accuracy if one_site else None,
         "sources": list(by_domain),
         "metric": comparison.metric,
         "warnings": [*_doubts(comparison, confusions), *_about_names(comparison, named)],

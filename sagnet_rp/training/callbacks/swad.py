@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor, nn
 
 from sagnet_rp.data.batches import TrainingBatches
@@ -92,7 +93,7 @@ class SWAD(WeightAverage):
         """The valley's average. A run that ends before one is found has the stretch that was on its way to be it."""
         stretch = self.valley.stretches[0]
         hint = "" if self.valley.is_found else " The loss was still falling: train longer, or validate more often."
-        notice(f"SWAD averages steps {stretch.first} to {stretch.last}.{hint}")
+        rank_zero_only(notice)(f"SWAD averages steps {stretch.first} to {stretch.last}.{hint}")
         for parameter, mean in zip(self.average.to(device).parameters(), stretch.mean, strict=True):
             parameter.copy_(mean)
         return super().candidate(device)
