@@ -58,6 +58,7 @@ def export(
     described = timm_config(model)
     metadata = {
         "sagnet_rp_format": str(FORMAT),
+        "architecture": model.name,
         "classes": json.dumps(model.classes),
         "preprocessing": json.dumps(described["pretrained_cfg"]),
     }

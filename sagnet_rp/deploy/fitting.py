@@ -14,9 +14,9 @@ from sagnet_rp.deploy.pictures import look_at
 from sagnet_rp.deploy.prototypes import fold_prototypes
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.progress import track
+from sagnet_rp.models.backbones import classifier_of
 from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.training.calibration import Calibration
-from sagnet_rp.training.outputs import classifiers_of
 from sagnet_rp.training.scoring import BATCH
 
 TRAINING_WEIGHT = 16  # the statistics of training count for this many pictures (Schneider et al. 2020)
@@ -65,7 +65,7 @@ def fit_to_pictures(model: Classifier, files: Sequence[Path], calibration: Calib
 
     after = seen.logits
     share = PROTOTYPE_SHARE * even * count / (count + PROTOTYPE_PICTURES * len(model.classes))
-    if share and count > 1 and classifiers_of(model)[0].bias is not None:
+    if share and count > 1 and classifier_of(model.backbone).bias is not None:
         after = fold_prototypes(model, seen.logits, seen.features, used, share)
         steps.append(f"Class prototypes have {share:.0%} of the say in the classifier.")
     if even < 1:

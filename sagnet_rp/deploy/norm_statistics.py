@@ -29,8 +29,8 @@ class _Blend:
 
     def __call__(self, layer: Any, inputs: tuple[Tensor, ...]) -> None:
         (features,) = inputs
-        moments = torch.var_mean(features, [0, *range(2, features.ndim)], correction=0)
-        variance, mean = (moment.cpu().double() for moment in moments)
+        moments = torch.batch_norm_update_stats(features, None, None, 0)  # batch norm's own kernel; var_mean is slow
+        mean, variance = (moment.cpu().double() for moment in moments)
         self.count += len(features)
         self.sums += len(features) * torch.stack([mean, variance + mean**2])
         mean, square = self.sums / self.count

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from sagnet_rp.data.images import find_images
 from sagnet_rp.data.threads import attempt_each
+from sagnet_rp.deploy.outputs import outputs_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import track
 from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.training.outputs import outputs_of
 from sagnet_rp.training.scoring import BATCH
 from sagnet_rp.training.structure import structure
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from sagnet_rp.models.backbones import classifiers
 from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.training.outputs import classifiers_of
 
 ROUNDS = 5
 OWN_WEIGHT = 2.0  # a class's own row of the classifier counts for this many pictures in its prototype
@@ -36,7 +36,7 @@ def prototype_change(logits: Tensor, features: Tensor, weight: Tensor, share: fl
 @torch.no_grad()
 def fold_prototypes(model: Classifier, logits: Tensor, features: Tensor, used: Tensor, share: float) -> Tensor:
     """Changes the model's classifier by the `used` pictures, and gives the logits that all now get."""
-    heads = classifiers_of(model)
+    heads = classifiers(model.backbone)  # a distilled ViT takes the mean of two
     layer = heads[0]
     weight, bias = prototype_change(logits[used], features[used], layer.weight.flatten(1).cpu() / len(heads), share)
     layer.weight += len(heads) * weight.to(layer.weight).view_as(layer.weight)

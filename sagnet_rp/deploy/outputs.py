@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sagnet_rp.hardware import exact_float32
+from sagnet_rp.models.backbones import classifier_of
 from sagnet_rp.models.classifier import Classifier
 
 
@@ -15,12 +16,6 @@ class Outputs(NamedTuple):
     logits: Tensor
     features: Tensor
     """The classifier's input, `(N, D)`; D is 0 where they were not asked for."""
-
-
-def classifiers_of(model: Classifier) -> tuple[Any, ...]:
-    """The last layer. A distilled ViT has two, and takes their mean."""
-    found = model.backbone.get_classifier()
-    return found if isinstance(found, tuple) else (found,)
 
 
 @exact_float32()
@@ -31,6 +26,6 @@ def outputs_of(model: Classifier, views: Iterable[Tensor], features: bool = Fals
     def take(_: Any, inputs: tuple[Tensor, ...]) -> None:
         taken.append(inputs[0].flatten(1).to("cpu", copy=True))  # a class token is a view of all the tokens
 
-    with classifiers_of(model)[0].register_forward_pre_hook(take) if features else nullcontext():
+    with classifier_of(model.backbone).register_forward_pre_hook(take) if features else nullcontext():
         logits = model.logits_of(views).cpu()
     return Outputs(logits, torch.cat(taken) if taken else logits.new_empty(len(logits), 0))
