@@ -22,6 +22,7 @@ from sagnet_rp.training.adaptation.guests import Guests, guest_losses
 from sagnet_rp.training.optimizers import make_optimizer, rate_factor
 from sagnet_rp.training.passes import Passes
 from sagnet_rp.training.sharpness import Ascent
+from sagnet_rp.training.shortcuts import take_shortcuts
 from sagnet_rp.training.taps import Taps
 
 NOISE = 3  # the stream of random numbers after the data's two
@@ -54,6 +55,8 @@ class TrainingModule(LightningModule):
             torch._functorch.config.donated_buffer = False  # a part's graph is walked twice
             for part in filter(None, (network.extractor, network.content_head, network.style_head)):
                 part.compile()
+        else:
+            take_shortcuts(network)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
