@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from sagnet_rp.data.dataset import plain_name
 from sagnet_rp.errors import UserError, first_few
@@ -17,7 +17,6 @@ from sagnet_rp.files.atomic import refuse_overwriting, write_text
 from sagnet_rp.models.locations import RECORD
 from sagnet_rp.training.further_scores import FOLDER
 
-T = TypeVar("T")
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1"]
 SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json"}
 CHARTS = (".png", ".pdf", ".svg")
@@ -94,9 +93,9 @@ def published_figures(name: str | Path | bool | None) -> Published | None:
     return Published("pacs" if name is True else name) if name else None
 
 
-def several(given: T | Sequence[T]) -> list[T]:
+def several(given: Any) -> list[Any]:
     """One value may stand for a list of it."""
-    return list(given) if isinstance(given, Collection) and not isinstance(given, str | Mapping) else [given]  # type: ignore[list-item]
+    return list(given) if isinstance(given, Collection) and not isinstance(given, str | Mapping) else [given]
 
 
 def require_known(flag: str, given: Collection[str], known: Collection[str]) -> None:

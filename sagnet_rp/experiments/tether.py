@@ -22,8 +22,12 @@ def main(command: list[str]) -> int:
         cut.set()
         ended.set()
 
-    Thread(target=watch, daemon=True).start()
-    Thread(target=lambda: (job.wait(), ended.set()), daemon=True).start()
+    def wait() -> None:
+        job.wait()
+        ended.set()
+
+    for task in watch, wait:
+        Thread(target=task, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: job.terminate())
     ended.wait()
     if cut.is_set():

@@ -97,7 +97,7 @@ def _mark_best(cells: list[Cell]) -> None:
 def _labels(runs: list[Run], layout: Layout) -> list[str]:
     """Each row's method; where rows share it, with what tells them apart. `runs` has one run of each row."""
     side_by_side = _varying([run.setup for run in runs])
-    apart = {}
+    apart: dict[int, list[str]] = {}
     for namesakes in group(runs, lambda run: [run.result.method, run.setup, run.adaptation]):
         names = _varying([run.recipe for run in namesakes])
         apart |= {id(run): [f"{name}={run.recipe[name]}" for name in names if name in run.recipe] for run in namesakes}
@@ -108,7 +108,7 @@ def _labels(runs: list[Run], layout: Layout) -> list[str]:
         details = [*_setup(run, side_by_side), *apart[id(run)]]
         details += [f"{name}={run.setup.get(name)}" for name in side_by_side if name not in (*START, *UNITS)]
         marks = {"web-trained": mixed and run.web_trained, f"saw the target: {run.adaptation}": run.adaptation}
-        marks["frozen"] = run.result.probe and not all_frozen
+        marks["frozen"] = bool(run.result.probe) and not all_frozen
         marks["oracle"] = layout.rule == "oracle"
         name = layout.names.get(run.result.method, run.result.method)
         label = f"{name} [{', '.join(details)}]" if details else name
@@ -146,7 +146,7 @@ def _compare(table: Table, baseline: str) -> bool:
         blocks[key_of(matches[0].setup if len(matches) == 1 else row.setup)].append(row)
     table.baseline = matches[0].label if len(matches) == 1 else baseline
     table.rows = [row for rows in blocks.values() for row in rows]
-    tests = []
+    tests: list[Difference | None] = []
     for setup, base in by_setup.items():
         for row in blocks[setup][1:]:
             row.differences = {name: Difference.between(cell, base.cells[name]) for name, cell in row.cells.items()}

@@ -51,7 +51,7 @@ def _choose(row: Row, found: dict[Place, list[Run]], judge: Judge, notes: list[s
     points = {key_of(run.point) for runs in searched.values() for run in runs}
     drawn = any(run.parsed.sweep.draw for runs in searched.values() for run in runs)  # each seed draws anew
     expected = max(map(len, searched.values())) if drawn else len(points)
-    winners = {}
+    winners: dict[Place, Run] = {}
     for (column, target, seed), runs in sorted(found.items(), key=lambda item: not searched[item[0]]):
         where = f"{row.label}, {column}, seed {seed}"
         if own := searched[column, target, seed]:

@@ -52,7 +52,7 @@ class Run:
         """Whether its backbone is, or its teacher's."""
         teacher, model = (self.result.adaptation or {}).get("teacher"), self.parsed.model
         taught = teacher and is_web_trained(teacher["backbone"], teacher["weights"])
-        return bool(taught) or is_web_trained(model.backbone, model.weights)
+        return bool(taught) or is_web_trained(model.backbone, self.result.weights)
 
     @cached_property
     def settings(self) -> Tree:
