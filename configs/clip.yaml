@@ -4,5 +4,14 @@ base: fine_tune
 data: {size: 224, eval_crop: 1, resize: own}
 model:
   backbone: vit_base_patch32_clip_quickgelu_224.openai
-  text: {enabled: true}
+  text:
+    enabled: true
+    prompts:  # the seven that OpenAI selected on ImageNet
+      - itap of a {}.
+      - a bad photo of the {}.
+      - a origami {}.
+      - a photo of the large {}.
+      - a {} in a video game.
+      - art of the {}.
+      - a photo of the small {}.
 optimizer: {lr: 1e-5, classifier_lr_factor: 1}

@@ -106,8 +106,11 @@ class Probe:
         self.variances, self.axes = torch.cat([variances.clamp(min=0), free]), torch.block_diag(axes, free.diag())
         self.change = z.new_zeros(classes, len(self.held))
 
-    def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
-        """The weight and the bias in `space`. L-BFGS works in coordinates of about equal curvature."""
+    def solve(self, penalty: float, tolerance: float = 1e-7) -> tuple[Tensor, Tensor]:
+        """The weight and the bias in `space`. L-BFGS works in coordinates of about equal curvature.
+
+        It stops at a step that gains less than `tolerance`.
+        """
         steepness = (SCALE**2 * CURVATURE * self.variances + 2 * penalty * self.held).sqrt()
         basis, point = (self.axes / steepness).T, self.change @ self.axes * steepness
 
@@ -116,7 +119,7 @@ class Probe:
             point.grad = gradient @ basis.T
             return loss
 
-        stops: dict[str, Any] = {"max_iter": ITERATIONS, "tolerance_grad": 1e-5, "tolerance_change": 1e-7}
+        stops: dict[str, Any] = {"max_iter": ITERATIONS, "tolerance_grad": 1e-5, "tolerance_change": tolerance}
         torch.optim.LBFGS([point], history_size=10, line_search_fn="strong_wolfe", **stops).step(objective)
         self.change = point @ basis
         moved = SCALE * self.change
@@ -124,9 +127,9 @@ class Probe:
             return self.space.weight + moved, self.space.bias
         return moved[:, :-1], moved[:, -1] - moved[:, :-1] @ self.centre
 
-    def fit(self, penalty: float) -> nn.Linear:
+    def fit(self, penalty: float, tolerance: float = 1e-7) -> nn.Linear:
         """The solution, as a layer on the raw features."""
-        return self.space.folded(*self.solve(penalty))
+        return self.space.folded(*self.solve(penalty, tolerance))
 
     def _loss(self, change: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
         """The objective and its gradient. Classes lie along the first axis, where a softmax over a few is quicker."""

@@ -12,6 +12,9 @@ from torch import Tensor
 from sagnet_rp.models.probe import Anchor, Examples, Probe
 from sagnet_rp.training.scores import confusion_matrix, summary_scores
 
+TOLERANCE = 1e-5
+"""Enough to settle all but the closest predictions, at about half the cost of a final fit's."""
+
 
 class Choice(NamedTuple):
     penalty: float
@@ -40,7 +43,7 @@ def choose_penalty(
         train, test = (examples, val) if len(domains) == 1 and val else (examples[~left_out], examples[left_out])
         probe = Probe(train, classes, start, balance_classes)
         for penalty in candidates:
-            predictions = probe.fit(penalty)(test.features).argmax(1)
+            predictions = probe.fit(penalty, TOLERANCE)(test.features).argmax(1)
             confusions[penalty][str(domain)] = confusion_matrix(predictions, test.labels, classes)
     scores = {penalty: summary_scores(found)[metric] for penalty, found in confusions.items()}
     return Choice(max(candidates, key=lambda penalty: round(scores[penalty], 9)), scores)

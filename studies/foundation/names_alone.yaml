@@ -1,0 +1,2 @@
+base: pacs/clip
+model: {probe: {penalties: [1e9]}}

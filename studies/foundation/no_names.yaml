@@ -1,0 +1,2 @@
+base: pacs/clip
+model: {text: {enabled: false}}

@@ -1,0 +1,2 @@
+base: pacs/clip
+model: {text: {prompts: ["a photo of a {}."]}}
