@@ -34,7 +34,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
 
         with Contender(textbook, sources, device, False) as baseline:
             ours, theirs = race([sagnet, baseline], 3, steps)
-        goal = (4 if precision == "bf16" else 2) if on_cpu else None
+        goal = (7 if precision == "bf16" else 3) if on_cpu else None
         yield ratio("textbook step over ours", theirs, ours, at_least=goal)
         yield ratio("our peak memory over the textbook's", sagnet.last.peak_gb, baseline.last.peak_gb, "GB", at_most=1)
 

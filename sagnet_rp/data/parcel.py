@@ -1,11 +1,11 @@
 """Many arrays sent to a device in one copy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
 T = TypeVar("T")
 ALIGNMENT = 64
@@ -32,7 +32,7 @@ class Parcel(Generic[T]):
             chunks.extend([array.reshape(-1).view(np.uint8), np.zeros(-array.nbytes % ALIGNMENT, np.uint8)])
             return _Place(tensor.dtype, array.shape, tensor.stride(), start)
 
-        self.layout = tree_map_only(np.ndarray, pack, contents)
+        self.layout = _replaced(np.ndarray, pack, contents)
         self.buffer = torch.from_numpy(np.concatenate(chunks))
 
     def pin_memory(self) -> Self:
@@ -45,4 +45,10 @@ class Parcel(Generic[T]):
         def unpack(place: _Place) -> torch.Tensor:
             return buffer.view(place.dtype).as_strided(place.shape, place.strides, place.start)
 
-        return tree_map_only(_Place, unpack, self.layout)
+        return _replaced(_Place, unpack, self.layout)
+
+
+def _replaced(kind: type, replace: Callable[[Any], Any], nest: Any) -> Any:
+    if not isinstance(nest, list | tuple):
+        return replace(nest) if isinstance(nest, kind) else nest
+    return getattr(nest, "_make", type(nest))([_replaced(kind, replace, item) for item in nest])

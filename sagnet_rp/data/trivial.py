@@ -25,7 +25,8 @@ def draw_trivial(count: int, share: float, size: int, rng: np.random.Generator) 
     """For `count` images of `size` x `size`, in [0, 1]."""
     rows = draw_rows(count, share, rng)
     strengths = rng.integers(LEVELS, size=len(rows)) / (LEVELS - 1) * rng.choice([-1, 1], len(rows))
-    return trivial_changes(rows, rng.choice(OPERATIONS, len(rows)), strengths, size)
+    if len(rows):
+        yield from trivial_changes(rows, rng.choice(OPERATIONS, len(rows)), strengths, size)
 
 
 def trivial_changes(rows: np.ndarray, names: np.ndarray, strengths: np.ndarray, size: int) -> Iterator[Change]:

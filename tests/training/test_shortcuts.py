@@ -14,6 +14,7 @@ from sagnet_rp.training.shortcuts import stem, take_shortcuts, winograd
 def at_any_size(monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(stem, "FEWEST_VALUES", 0)
+    monkeypatch.setattr(stem, "PART_VALUES", 2 * 32 * 16 * 16)
     for name, value in {"FEWEST_CHANNELS": 1, "FEWEST_TILES": 1, "TILES_AT_ONCE": 8}.items():
         monkeypatch.setattr(winograd, name, value)
 

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 POOL = {"kernel_size": 3, "stride": 2, "padding": 1}
 FEWEST_VALUES = 2**22
 """A smaller map stays in the caches."""
+PART_VALUES = 2**22
 
 
 class _PoolAndMoments(torch.autograd.Function):
@@ -23,9 +24,11 @@ class _PoolAndMoments(torch.autograd.Function):
     def forward(ctx: Any, maps: Tensor, signs: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor, Tensor]:
         moments = torch.batch_norm_update_stats(maps, norm.running_mean, norm.running_var, norm.momentum or 0)
         mean, variance = (moment[:, None, None].clone() for moment in moments)
-        pooled, places = F.max_pool2d(maps * signs, **POOL, return_indices=True)
-        ctx.save_for_backward(maps, places, mean)
-        return pooled.mul_(signs), mean, variance
+        parts = maps.split(max(1, PART_VALUES // maps[0].numel()))
+        found = (F.max_pool2d(part * signs, **POOL, return_indices=True) for part in parts)
+        pooled, places = zip(*((values.mul_(signs), places.int()) for values, places in found), strict=True)
+        ctx.save_for_backward(maps, torch.cat(places), mean)
+        return torch.cat(pooled), mean, variance
 
     @staticmethod
     def backward(ctx: Any, of_pooled: Tensor, of_mean: Tensor, of_variance: Tensor) -> tuple[Tensor, None, None]:
@@ -33,7 +36,7 @@ class _PoolAndMoments(torch.autograd.Function):
         count = maps.numel() // maps.shape[1]
         slope = 2 * of_variance / count
         gradient = torch.addcmul((of_mean / count - slope * mean).to(maps.dtype), maps, slope.to(maps.dtype))
-        gradient.flatten(2).mT.scatter_add_(1, places.flatten(2).mT, of_pooled.flatten(2).mT)
+        gradient.flatten(2).mT.scatter_add_(1, places.flatten(2).mT.long(), of_pooled.flatten(2).mT)
         return gradient, None, None
 
 
