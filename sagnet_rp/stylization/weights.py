@@ -67,7 +67,7 @@ def encoder_file(given: Path | None) -> Path:
 def _from_hub(name: str) -> Path:
     try:
         return Path(hf_hub_download(f"timm/{name}", "model.safetensors"))
-    except OSError as error:
+    except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's errors
         raise UserError(
             f"cannot download https://huggingface.co/timm/{name} ({type(error).__name__}). "
             "Fetch its model.safetensors elsewhere, and give its path with --encoder"
