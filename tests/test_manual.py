@@ -1,0 +1,94 @@
+"""The tutorials are run as they are written, at a small size, and the site builds without a broken link."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sagnet_rp.settings.train import TrainSettings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Runs a page's `bash` and `python` blocks, and saves those that open with a file's name.
+
+    `sh` blocks install or download, and are left out. `shrink` has further flags for each command.
+    """
+    monkeypatch.chdir(tmp_path)
+
+    def run(page, shrink):
+        printed, names = [], {}
+        for language, code in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S):
+            if file := re.match(r"# (\w+\.\w+)\n", code):
+                Path(file[1]).write_text(code)
+            elif language == "python":
+                exec(code, names)
+            elif language == "bash":
+                for line in code.replace("\\\n", "").splitlines():
+                    program, command, *words = shlex.split(line, comments=True)
+                    outcome = cli(command, *words, *shrink.get(command, []))
+                    assert (program, outcome.status) == ("sagnet-rp", 0), f"{line}\n{outcome.err}"
+                    printed.append(outcome.out + outcome.err)
+        return "\n".join(printed), names
+
+    return run
+
+
+def test_the_researchers_tutorial(follow, tiny, monkeypatch):
+    monkeypatch.setattr(TrainSettings, "needs_this_process", lambda self: True)  # jobs skip an interpreter's start
+    small = ["-c", tiny, "--trainer.max_steps", 1]
+    stimuli = Path("stimuli")
+    stimuli.mkdir()
+    pictures = sorted(Path(json.loads(Path(tiny).read_text())["data"]["root"]).rglob("*.png"))
+    names = [f"{shape}1-{texture}1.png" for shape in ("cat", "dog", "car") for texture in ("cat", "dog", "car")]
+    for picture, name in zip(pictures, names, strict=False):
+        shutil.copy(picture, stimuli / name)
+    shrink = {"train": small, "sweep": small, "shape-bias": ["--stimuli", stimuli, "--size", 32]}
+
+    printed, names = follow("docs/tutorial-researcher.md", shrink)
+
+    assert "36 jobs" in printed  # the page's 48, with three domains instead of four
+    assert len(names["table"]) == 4
+    assert all(word in Path("table.tex").read_text() for word in ("Ours", "CORAL", r"\label{tab:pacs}"))
+    assert len(list(Path("runs/search").rglob("result.json"))) == 6
+    assert len(list(Path("runs/search").rglob("selected.ckpt"))) == 2
+    assert Path("runs/first/report.html").exists()
+
+
+def test_the_engineers_tutorial(follow, make_pictures):
+    pytest.importorskip("onnxscript")
+    make_pictures(Path("sites"), domains=("north", "south", "west", "new_site"), count=12)
+    Path("sites/new_site").rename("new_site")
+    shutil.copytree("new_site", "checked/new_site")
+    small = ["--model.backbone", "test_resnet", "--model.weights", "random", "--data.size", 32]
+
+    _, names = follow("docs/tutorial-engineer.md", {"auto": ["--candidates", "custom_dinov2", *small]})
+
+    with Path("labels.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == len(names["found"].predictions) == 36
+    assert {"confidence", "unfamiliar", "abstained"} <= set(rows[0])
+    assert set(json.loads(Path("runs/model/auto.json").read_text())["estimate"]["by_domain"]) == {
+        "north",
+        "south",
+        "west",
+    }
+    for file in ("contact-sheet.png", "runs/model/report.html", "runs/adapted/export/model.onnx"):
+        assert Path(file).stat().st_size
+
+
+def test_the_site_builds_with_its_reference(tmp_path, monkeypatch):
+    pytest.importorskip("mkdocstrings")
+    from mkdocs.commands.build import build
+    from mkdocs.config import load_config
+
+    monkeypatch.chdir(ROOT)
+    build(load_config(site_dir=str(tmp_path), strict=True))
+    for page, expected in {"api": "load_model", "settings": "optimizer.lr", "commands": "--max-error"}.items():
+        assert expected in (tmp_path / f"reference/{page}.html").read_text("utf-8")
