@@ -60,7 +60,8 @@ def adapt(run: StrPath, *paths: Paths, out: StrPath, device: str = "auto") -> Ad
 
     # In the order of their hashes, pictures are shuffled, and their names and folders decide nothing.
     files = [file for _, file in sorted({digest: file for file, digest in hashes.items()}.items())]
-    fit = fit_to_pictures(model, files, calibration)
+    trained = folder.settings().model
+    fit = fit_to_pictures(model, files, calibration, trained.freeze_norm or trained.tuning == "probe")
     before, after = fit.before[fit.used].argmax(1), fit.after[fit.used].argmax(1)
     counts = (labels.bincount(minlength=len(model.classes)).tolist() for labels in (before, after))
     labels_before, labels_after = (dict(zip(model.classes, row, strict=True)) for row in counts)

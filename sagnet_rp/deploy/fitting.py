@@ -7,10 +7,10 @@ from itertools import compress
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sagnet_rp.deploy.norm_statistics import blend_statistics, norm_layers
-from sagnet_rp.deploy.pictures import look_at
+from sagnet_rp.deploy.pictures import Seen, look_at
 from sagnet_rp.deploy.prototypes import fold_prototypes
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.progress import track
@@ -22,8 +22,8 @@ from sagnet_rp.training.scoring import BATCH
 TRAINING_WEIGHT = 16  # the statistics of training count for this many pictures (Schneider et al. 2020)
 PROTOTYPE_SHARE = 0.5
 PROTOTYPE_PICTURES = 5  # with this many a class, prototypes have half of their share
-UNEVEN, EVEN = 0.6, 0.85
-MOST_OVERTURNED = 0.25
+UNEVEN, EVEN = 0.7, 0.9
+TOLERANCE = 0.1  # the share of the margin that new statistics may cost, where the classes look even
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,14 @@ class Fit:
     left_out: list[str]
 
 
-def fit_to_pictures(model: Classifier, files: Sequence[Path], calibration: Calibration | None) -> Fit:
-    """Changes `model`. The files must come in no order of class."""
-    norms, original = norm_layers(model), plain_weights(model)
-    seen = first = look_at(model, files, "Labelling", features=not norms)
+def fit_to_pictures(
+    model: Classifier, files: Sequence[Path], calibration: Calibration | None, frozen_norm: bool = False
+) -> Fit:
+    """Changes `model`. The files must come in no order of class.
+
+    With `frozen_norm`, the statistics never were those of the sources, so late layers would only be thrown off.
+    """
+    seen = first = look_at(model, files, "Labelling", features=True)
     oddities = calibration.oddities(first.logits, first.structures) if calibration else [None] * len(first.files)
     used = torch.tensor([oddity not in ("blank", "noise") for oddity in oddities], dtype=torch.bool)
     empty = compress(zip(first.files, oddities, strict=True), ~used)
@@ -50,46 +54,63 @@ def fit_to_pictures(model: Classifier, files: Sequence[Path], calibration: Calib
     if not (count := int(used.sum())):
         raise UserError(f"no picture to adapt to: {first_few(left_out)}")
     expected = torch.tensor(calibration.class_shares if calibration else [1.0] * len(model.classes))
-    even = evenness(first.logits[used], expected)
-    steps = []
+    steps, held_back = [], False
 
-    if norms:
-        early = count / (count + TRAINING_WEIGHT)
-        shares = {layer: early * (1 if number < len(norms) / 2 else even) for number, layer in enumerate(norms)}
-        views = model.preprocessing.views([*compress(first.files, used)], BATCH)
-        blend_statistics(model, shares, track(views, "Measuring", math.ceil(count / BATCH)))
-        steps.append(f"Batch-norm statistics moved {early:.0%} of the way in early layers, {early * even:.0%} in late.")
-        seen = look_at(model, first.files, "Labelling again", features=True)
-        if seen.errors:
-            raise UserError(f"{first_few(seen.errors)}. It changed while it was being used")
+    if norms := norm_layers(model):
+        least = margin(first.logits[used]) * (1 - TOLERANCE * evenness(first.logits[used], expected))
+        tried = norms[: math.ceil(len(norms) / 2)] if frozen_norm else norms
+        seen, kept = _fit_statistics(model, norms, len(tried), first, used, least)
+        held_back = kept < len(tried)
+        steps.append(f"{kept} of {len(norms)} batch norms took new statistics.")
 
+    share = PROTOTYPE_SHARE * evenness(seen.logits[used], expected) * count
+    share /= count + PROTOTYPE_PICTURES * len(model.classes)
     after = seen.logits
-    share = PROTOTYPE_SHARE * even * count / (count + PROTOTYPE_PICTURES * len(model.classes))
-    if share and count > 1 and classifier_of(model.backbone).bias is not None:
+    if held_back:
+        steps.append("Going further made the model less sure, as pictures of few classes do, and was undone.")
+    elif not share:
+        steps.append("The pictures seem to be of few classes, so the classifier is unchanged.")
+    elif count > 1 and classifier_of(model.backbone).bias is not None:
         after = fold_prototypes(model, seen.logits, seen.features, used, share)
         steps.append(f"Class prototypes have {share:.0%} of the say in the classifier.")
-    if even < 1:
-        steps.append("The pictures seem to be of few classes, so what could mistake that for a style was held back.")
+    return Fit(first.files, first.logits, after, used, steps, left_out)
 
-    if not after.isfinite().all() or overturned(first.logits[used], after[used]) > MOST_OVERTURNED:
-        model.load_state_dict(original)
-        after, steps = first.logits, ["The model is unchanged: adapting overturned too many of its surest labels."]
-    return Fit(first.files, first.logits, after, used, steps or ["The model is unchanged."], left_out)
+
+def _fit_statistics(
+    model: Classifier, norms: Sequence[nn.Module], kept: int, first: Seen, used: Tensor, least: float
+) -> tuple[Seen, int]:
+    """Adapts the first `kept` layers, or else the early half, or none: the first that leaves the margin at `least`.
+
+    Statistics of pictures of few classes describe those classes, most of all in late layers, and taking them out
+    shrinks the margin. No layer's statistics depend on later ones, so undoing those takes no further pass.
+    """
+    files, early = [*compress(first.files, used)], math.ceil(len(norms) / 2)
+    trained = [plain_weights(layer) for layer in norms]
+
+    def restore(start: int) -> int:
+        for layer, state in zip(norms[start:], trained[start:], strict=True):
+            layer.load_state_dict(state)
+        return start
+
+    views = track(model.preprocessing.views(files, BATCH), "Measuring", math.ceil(len(files) / BATCH))
+    logits = blend_statistics(model, norms[:kept], len(files) / (len(files) + TRAINING_WEIGHT), views)
+    if not margin(logits) >= least:
+        kept = restore(early)
+    seen = look_at(model, first.files, "Labelling again", features=True)
+    if seen.errors:
+        raise UserError(f"{first_few(seen.errors)}. It changed while it was being used")
+    return (seen, kept) if margin(seen.logits[used]) >= least else (first, restore(0))
+
+
+def margin(logits: Tensor) -> float:
+    """The mean lead of a picture's largest logit over its mean logit."""
+    return float((logits.amax(1) - logits.mean(1)).mean())
 
 
 def evenness(logits: Tensor, expected: Tensor) -> float:
-    """1 where the predicted classes are about as mixed as `expected`, falling to 0 where a few take all.
-
-    The statistics of such pictures describe their classes rather than their site.
-    """
+    """1 where the predicted classes are about as mixed as `expected`, falling to 0 where a few take all."""
     classes = logits.shape[1]
     shares = logits.argmax(1).bincount(minlength=classes) / len(logits)
     expected = (expected / expected.sum()).clamp_min(0.1 / classes)
     divergence = float(torch.xlogy(shares, shares / expected).sum()) / math.log(max(classes, 2))
     return min(1.0, max(0.0, (1 - divergence - UNEVEN) / (EVEN - UNEVEN)))
-
-
-def overturned(before: Tensor, after: Tensor) -> float:
-    """The share of the surer half of the labels that changed."""
-    surest = before.double().log_softmax(1).amax(1).argsort(descending=True)[: math.ceil(len(before) / 2)]
-    return float((before.argmax(1) != after.argmax(1))[surest].float().mean())

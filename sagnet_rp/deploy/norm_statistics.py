@@ -1,6 +1,6 @@
 """Batch-norm statistics from a new site's pictures (Li et al. 2016), blended with those of training."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -39,9 +39,9 @@ class _Blend:
 
 
 @exact_float32()
-def blend_statistics(model: Classifier, shares: Mapping[nn.Module, float], views: Iterable[Tensor]) -> None:
-    """One pass over batches of views, which must come in no order of class. The model stays in evaluation mode."""
+def blend_statistics(model: Classifier, layers: Iterable[nn.Module], share: float, views: Iterable[Tensor]) -> Tensor:
+    """One pass over batches of views, which must come in no order of class. Gives the logits that they got in it."""
     with ExitStack() as hooks:
-        for layer, share in shares.items():
+        for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(_Blend(layer, share)))
-        model.logits_of(views)
+        return model.logits_of(views)

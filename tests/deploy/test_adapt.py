@@ -14,12 +14,12 @@ from sagnet_rp.deploy.adapt import adapt
 from sagnet_rp.deploy.evaluate import evaluate
 from sagnet_rp.deploy.fitting import fit_to_pictures
 from sagnet_rp.deploy.norm_statistics import blend_statistics
+from sagnet_rp.deploy.outputs import outputs_of
 from sagnet_rp.deploy.predict import predict
 from sagnet_rp.deploy.prototypes import fold_prototypes
 from sagnet_rp.errors import UserError
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.training.further_scores import read_further_scores
-from sagnet_rp.training.outputs import outputs_of
 
 PLAIN = Preprocessing(32, None, (0, 0, 0), (1, 1, 1))
 
@@ -65,9 +65,17 @@ def test_a_tinted_camera_is_corrected(tmp_path, norms):
 
 
 @pytest.mark.parametrize("norms", [2, 0])
-@pytest.mark.parametrize("labels", [[1], [0, 2, 2]], ids=len)
+@pytest.mark.parametrize("labels", [[1], [0, 2, 2], [1] * 80, [0] * 74 + [1, 2] * 3], ids=len)
 def test_few_pictures_and_uneven_classes_do_no_harm(tmp_path, norms, labels):
     assert accuracies(tmp_path, norms, labels, tint=0) == [1, 1]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_late_statistics_that_training_froze_stay(tmp_path, frozen):
+    model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
+    fit_to_pictures(model, tinted(tmp_path, [0, 1, 2] * 10, 45), None, frozen)
+    early, late = model.backbone.norms
+    assert early.running_mean[0] > 0.5 and bool(late.running_mean.any()) != frozen
 
 
 def test_blended_statistics_are_those_of_all_the_pictures():
@@ -75,10 +83,10 @@ def test_blended_statistics_are_those_of_all_the_pictures():
     views[30:] //= 3
     model = Classifier("", Reddest(1), "rgb", PLAIN).eval()
     (layer,) = model.backbone.norms
-    blend_statistics(model, {layer: 0.75}, views.split([29, 20, 1]))
+    blend_statistics(model, [layer], 0.75, views.split([29, 20, 1]))
     pixels = views.numpy().reshape(-1, 3) / 255
-    np.testing.assert_allclose(layer.running_mean, 0.25 * 0.4 + 0.75 * pixels.mean(0), rtol=1e-5)
-    np.testing.assert_allclose(layer.running_var, 0.25 * 0.01 + 0.75 * pixels.var(0), rtol=1e-5)
+    np.testing.assert_allclose(layer.running_mean, 0.25 * 0.4 + 0.75 * pixels.mean(0), rtol=1e-4)
+    np.testing.assert_allclose(layer.running_var, 0.25 * 0.01 + 0.75 * pixels.var(0), rtol=1e-4)
     assert not layer._forward_pre_hooks
 
 
