@@ -87,7 +87,7 @@ class DomainImages(LightningDataModule):
         trainer = self.trainer
         rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         count = -(-len(members_of(self.split.train)) // (self._batches.share * len(self.split.train)))
-        numbers = EpochNumbers(range(count), processes, rank, shuffle=False)
+        numbers = EpochNumbers(count, processes, rank)
         numbers.set_epoch(trainer.current_epoch if trainer else 0)
         return TrainingLoader(self._batches, numbers, trainer.strategy.root_device if trainer else torch.device("cpu"))
 

@@ -16,6 +16,9 @@ from sagnet_rp.data.preprocessing import Preprocessing
 class EpochNumbers(DistributedSampler[int]):
     """This process's batch numbers. They go on from epoch to epoch, so that no batch or augmentation comes twice."""
 
+    def __init__(self, batches: int, processes: int, rank: int) -> None:
+        super().__init__(range(batches), processes, rank, shuffle=False)  # type: ignore[arg-type]
+
     def __iter__(self) -> Iterator[int]:
         first = self.epoch * self.total_size
         return iter(range(first + self.rank, first + self.total_size, self.num_replicas))

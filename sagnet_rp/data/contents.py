@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     from sagnet_rp.data.dataset import Sample
 
 NO_CACHE = (OSError, sqlite3.Error)  # a cache that is read-only, full or damaged costs time and nothing else
+SELECT, STORE = "SELECT answer FROM answers WHERE name = ? AND stamp = ?", "REPLACE INTO answers VALUES (?, ?, ?)"
+_known: dict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+"""This process's answers, by question and then by path and stamp. A sweep asks the same for each of its runs."""
 
 
 def short_hash(value: object) -> str:
@@ -25,19 +30,22 @@ def short_hash(value: object) -> str:
 
 def survey(paths: Sequence[Path | str], ask: Callable[[Path], str], question: str, verb: str) -> list[str | UserError]:
     """`ask(file)` for each file, or its error. Answers are remembered under `question`, and errors are not."""
-    files = [Path(path) for path in paths]
-    entries = [(short_hash([question, str(file.absolute())]), _stamp(file)) for file in files]
-    answers: dict[int, str | UserError] = {}
-    with suppress(*NO_CACHE), _table() as table:
-        for number, entry in enumerate(entries):
-            if row := table.execute("SELECT answer FROM answers WHERE name = ? AND stamp = ?", entry).fetchone():
-                answers[number] = row[0]
-    if new := [number for number in range(len(files)) if number not in answers]:
-        answers |= zip(new, track(attempt_each(ask, [files[number] for number in new]), verb, len(new)), strict=True)
-        rows = [(*entries[number], answers[number]) for number in new if isinstance(answers[number], str)]
+    files = [(str(path), _stamp(path)) for path in paths]
+    known = _known[question]
+    if missing := [file for file in files if file not in known]:
+        names = {file: short_hash([question, str(Path(file[0]).absolute())]) for file in missing}
         with suppress(*NO_CACHE), _table() as table:
-            table.executemany("REPLACE INTO answers VALUES (?, ?, ?)", rows)
-    return [answers[number] for number in range(len(files))]
+            for file, name in names.items():
+                if row := table.execute(SELECT, (name, file[1])).fetchone():
+                    known[file] = row[0]
+    new = [*dict.fromkeys(file for file in missing if file not in known)]
+    if not new:
+        return [known[file] for file in files]
+    answers = dict(zip(new, track(attempt_each(ask, [Path(path) for path, _ in new]), verb, len(new)), strict=True))
+    known |= {file: answer for file, answer in answers.items() if isinstance(answer, str)}
+    with suppress(*NO_CACHE), _table() as table:
+        table.executemany(STORE, [(names[file], file[1], known[file]) for file in new if file in known])
+    return [answers[file] if file in answers else known[file] for file in files]
 
 
 def content_hashes(paths: Sequence[Path | str]) -> list[str]:
@@ -58,10 +66,10 @@ def _sha256(path: Path) -> str:
         raise UserError(describe(error)) from None
 
 
-def _stamp(path: Path) -> str:
+def _stamp(path: Path | str) -> str:
     """The change time moves even where `cp -p` keeps the size and the date."""
     try:
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116 (making a Path costs more than the call)
     except OSError:
         return ""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -49,7 +49,7 @@ def find_duplicates(
     for pair, alike in zip(pairs, track(read_each(alike_in_detail, pairs), "Comparing", len(pairs)), strict=True):
         if alike:
             joined.merge(*pair)
-    sets = defaultdict(list)
+    sets: dict[Sample, list[Sample]] = defaultdict(list)
     for same in twins.values():
         sets[joined[same[0]]] += same
     return [members for members in sets.values() if len(members) > 1]

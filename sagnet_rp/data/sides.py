@@ -55,8 +55,9 @@ def _rebuilt_sides(run: Path, dataset: Dataset, settings: DataSettings) -> Sides
     record = read_json(run / "run.json")
     result = read_json(run / "result.json") if (run / "result.json").is_file() else {}
     then = validate(DataSettings, record["settings"]["data"], run / "run.json")
-    now = then.model_copy(update={"root": settings.earlier or dataset.root, "columns": settings.columns})
-    places = [now, then] if then.root and then.root != now.root.absolute() else [now]
+    root = settings.earlier or dataset.root
+    now = then.model_copy(update={"root": root, "columns": settings.columns})
+    places = [now, then] if then.root and then.root != root.absolute() else [now]
     domains = [*result.get("sources", ()), *result.get("targets", ())]
     if old := dataset_as_it_was(record["inputs"]["data"], places, domains):
         split = make_split(old, then)
@@ -67,7 +68,7 @@ def _rebuilt_sides(run: Path, dataset: Dataset, settings: DataSettings) -> Sides
     lists_own = settings.split == "auto" and all("val" in dataset.official.get(domain, {}) for domain in shared)
     if settings.earlier or (shared and not lists_own):
         raise UserError(
-            f"{run} has no {SIDES}, and {now.root} is not the dataset that it had, so validation could hold pictures "
+            f"{run} has no {SIDES}, and {root} is not the dataset that it had, so validation could hold pictures "
             "that it trained on. Give that dataset as --data.earlier, or name the validation pictures in a split column"
         )
     notice(f"Which pictures {run} trained on is no longer known. See that none of them is among those that validate.")

@@ -1,9 +1,11 @@
 import os
 import shutil
+from collections import defaultdict
 
 import pytest
 from PIL import Image
 
+from sagnet_rp.data import contents
 from sagnet_rp.data.layouts import find_dataset
 from sagnet_rp.data.sources import open_dataset
 from sagnet_rp.data.splits import make_split
@@ -62,6 +64,13 @@ def test_contents_follow_the_bytes_and_not_the_place_or_the_date(root, tmp_path,
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     after = find_dataset(root)
     assert after.fingerprint == before.fingerprint and after.contents != before.contents
+
+
+def test_another_process_reads_no_file_again(root, monkeypatch):
+    before = find_dataset(root).contents
+    monkeypatch.setattr(contents, "_known", defaultdict(dict))
+    monkeypatch.delattr(contents, "file_sha256")
+    assert find_dataset(root).contents == before
 
 
 @pytest.mark.parametrize(

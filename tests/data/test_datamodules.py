@@ -53,7 +53,7 @@ def test_a_trainer_and_a_plain_loop_get_the_batches_of_the_train_command(picture
 def test_processes_share_no_batch():
     numbers = []
     for epoch, rank in [(0, 0), (0, 1), (1, 0), (1, 1)]:
-        (sampler := EpochNumbers(range(5), 2, rank)).set_epoch(epoch)
+        (sampler := EpochNumbers(5, 2, rank)).set_epoch(epoch)
         numbers += sampler
     assert sorted(numbers) == [*range(12)]
 

@@ -1,5 +1,6 @@
 """A dataset grows, and a run continues from an earlier one."""
 
+import csv
 import json
 import os
 import shutil
@@ -115,3 +116,16 @@ def test_sides_that_cannot_be_rebuilt_are_asked_for(root, tmp_path):
     with pytest.raises(UserError, match=r"could hold pictures that it trained on.*--data\.earlier"):
         run(tmp_path / "2", listed(root, "0-6"), tmp_path / "1")
     assert keeps_sides(first, run(tmp_path / "2", listed(root, "0-6", earlier=root / "old.csv"), tmp_path / "1"))
+
+
+def test_a_continued_run_is_evaluated_on_no_picture_that_was_trained_on(cli, tiny, root, tmp_path):
+    def validated(name, settings, *flags):
+        command = ["train", "-c", "pacs/erm", tiny, "--data.root", settings.root, "--trainer.max_steps=1", *flags]
+        assert cli(*command, "--out", tmp_path / name).status == cli("evaluate", tmp_path / name).status == 0
+        with (tmp_path / name / "predictions.csv").open() as file:
+            return {row["path"] for row in csv.DictReader(file) if row["domain"] != "sketch"}
+
+    before = validated("old", listed(root, "0-3"))
+    (tmp_path / "old/split.json").unlink()  # as in a run of version 0.1.0
+    after = validated("new", listed(root, "0-3", "4-6"), "--model.weights", tmp_path / "old")
+    assert before < after and {path[-5] for path in after - before} <= {*"456"}
