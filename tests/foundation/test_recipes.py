@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 import torch
 
-from sagnet_rp import load_model
+from sagnet_rp import load_model, report
 from sagnet_rp.models.backbones import empty_backbone
 from sagnet_rp.models.provenance import is_web_trained
 from sagnet_rp.settings.loading import load_settings, shipped_configs
@@ -49,10 +51,19 @@ def test_real_clip_gives_the_similarities_of_open_clip(shared):
     if not try_to_load_from_cache("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"):
         pytest.skip("CLIP has not been downloaded")
     paths = sorted((shared / "data/paintings").glob("*.jpg"))[:2]
-    frozen = Frozen(load_settings(TrainSettings, "pacs/clip"), ["night_sky", "wave"], torch.device("cpu"))
+    settings = load_settings(TrainSettings, "pacs/clip", model={"text": {"prompts": "a photo of a {}."}})
+    frozen = Frozen(settings, ["night_sky", "wave"], torch.device("cpu"))
     shared_space = torch.nn.functional.normalize(frozen.features(paths, "float32") @ frozen.start.projection.T)
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
     with torch.no_grad():
         images = model.eval().encode_image(torch.stack([transform(Image.open(path)) for path in paths]), True)
         text = model.encode_text(open_clip.tokenize(["a photo of a night sky.", "a photo of a wave."]), True)
     torch.testing.assert_close(shared_space @ frozen.start.weight.T, 100 * images @ text.T, atol=1e-2, rtol=0)
+
+
+def test_the_page_shows_the_stored_results():
+    root = Path(__file__).parents[2]
+    (table,) = report(root / "studies/foundation/results").tables
+    _, _, *rows = table.to_markdown().split("\n\n")[1].splitlines()
+    page = (root / "docs/foundation.md").read_text()
+    assert len(rows) == 4 and all(row.replace("\\_", "_") in page for row in rows)
