@@ -66,4 +66,4 @@ def test_the_page_shows_the_stored_results():
     (table,) = report(root / "studies/foundation/results").tables
     _, _, *rows = table.to_markdown().split("\n\n")[1].splitlines()
     page = (root / "docs/foundation.md").read_text()
-    assert len(rows) == 4 and all(row.replace("\\_", "_") in page for row in rows)
+    assert len(rows) == 4 and all(row.replace("**", "") in page for row in rows)
