@@ -2,6 +2,7 @@ site_name: sagnet-rp
 strict: true
 use_directory_urls: false
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [site.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
@@ -25,7 +26,8 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_signature_annotations: true
-            filters: ["!^_"]
+            show_labels: false
+            filters: ["!^_", "!^model_config$"]
 
 nav:
   - Home: index.md

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
+from dataclasses import is_dataclass
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from mkdocs.structure.files import File, Files
+from pydantic import BaseModel
 
 import sagnet_rp
 from sagnet_rp.cli.help import settings_of, summary
@@ -36,9 +38,20 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
 
 
 def _api() -> Iterator[str]:
-    for name in sagnet_rp.__all__:
-        member = getattr(sagnet_rp, name)
-        yield f"::: {member.__module__}.{member.__qualname__}"
+    public = [getattr(sagnet_rp, name) for name in sagnet_rp.__all__]
+    functions = [member for member in public if not isinstance(member, type)]
+    returned = [function.__annotations__.get("return") for function in functions]
+    results = [kind for kind in dict.fromkeys(returned) if is_dataclass(kind) or _is_model(kind)]
+    classes = [member for member in public if member not in (*functions, *results)]
+    for title, members in {"Functions": functions, "Classes": classes, "What the functions return": results}.items():
+        yield f"## {title}"
+        options = "show_if_no_docstring: true, inherited_members: true" if members is results else ""
+        for member in members:
+            yield f"::: {member.__module__}.{member.__qualname__}\n    options: {{heading_level: 3, {options}}}"
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 def _commands() -> Iterator[str]:

@@ -5,10 +5,14 @@ import json
 import re
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from sagnet_rp.cli.main import main
+from sagnet_rp.cli.parsing import Parser
+from sagnet_rp.settings.loading import find_config
 from sagnet_rp.settings.train import TrainSettings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -81,6 +85,28 @@ def test_the_engineers_tutorial(follow, make_pictures):
     }
     for file in ("contact-sheet.png", "runs/model/report.html", "runs/adapted/export/model.onnx"):
         assert Path(file).stat().st_size
+
+
+def test_every_command_in_the_manual_has_real_flags_and_configs(monkeypatch, capsys):
+    class Parsed(Exception):
+        pass
+
+    def parse_and_stop(parser, words, parse=Parser.parse_args):
+        args = vars(parse(parser, words))
+        for name in [*args.get("config", ()), *(args.get("methods") or ())]:
+            for part in name.split("+"):
+                assert part.endswith(".yaml") or "{" in part or find_config(part)
+        raise Parsed
+
+    monkeypatch.setattr(Parser, "parse_args", parse_and_stop)
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("studies/*/README.md")]
+    text = "\n".join(page.read_text("utf-8") for page in pages).replace("\\\n", " ")
+    lines = re.findall(r"^ *sagnet-rp (.*)", text.replace("python train.py", "sagnet-rp train"), re.M)
+    assert len(lines) > 50
+    for line in lines:
+        with suppress(Parsed):
+            main(shlex.split(re.sub(r"\$\{?\w+\}?", "erm", line), comments=True))
+            pytest.fail(f"sagnet-rp {line}\n{capsys.readouterr().err}")
 
 
 def test_the_site_builds_with_its_reference(tmp_path, monkeypatch):
