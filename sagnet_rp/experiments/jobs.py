@@ -98,9 +98,8 @@ class JobLister:
             raise UserError(
                 f"this sweep has {count:,} jobs, and the limit is {MAX_JOBS:,}: split it, or try fewer settings"
             )
-        notice(
-            f"Checking the pictures and the settings of up to {count:,} jobs."
-        )  # a large dataset is read once, in full
+        # Said now, because planning reads a new dataset in full.
+        notice(f"Checking the pictures, and the settings of the jobs: at most {count:,}.")
 
     def jobs(self, settled: bool = False) -> list[Job]:
         """Seed by seed, so that the table fills evenly. Once `settled`, a search's winner is among what finished."""

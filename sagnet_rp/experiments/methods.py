@@ -42,6 +42,8 @@ class Method:
             "style randomization": model.sr.enabled,
             "random projection": model.sr.enabled and model.sr.rp,
             "the adversary": model.adversary.weight,
+            "a frozen backbone": model.tuning == "probe",
+            "SAM": settings.optimizer.sam,
             settings.average.kind.upper(): settings.average.kind != "none",
         } | {f"the layer {name}": True for name in settings.layers}
         extras = ", ".join(name for name, present in parts.items() if present)
