@@ -63,9 +63,7 @@ def fit_to_pictures(
         held_back = kept < len(tried)
         steps.append(f"{kept} of {len(norms)} batch norms took new statistics.")
 
-    share = PROTOTYPE_SHARE * evenness(seen.logits[used], expected) * count
-    share /= count + PROTOTYPE_PICTURES * len(model.classes)
-    after = seen.logits
+    after, share = seen.logits, prototype_share(seen.logits[used], expected)
     if held_back:
         steps.append("Going further made the model less sure, as pictures of few classes do, and was undone.")
     elif not share:
@@ -100,6 +98,12 @@ def _fit_statistics(
     if seen.errors:
         raise UserError(f"{first_few(seen.errors)}. It changed while it was being used")
     return (seen, kept) if margin(seen.logits[used]) >= least else (first, restore(0))
+
+
+def prototype_share(logits: Tensor, expected: Tensor) -> float:
+    """Prototypes would split a large class, and are noisy with few pictures."""
+    count, classes = logits.shape
+    return PROTOTYPE_SHARE * evenness(logits, expected) * count / (count + PROTOTYPE_PICTURES * classes)
 
 
 def margin(logits: Tensor) -> float:
