@@ -71,8 +71,8 @@ def _summary(found: "Predictions") -> list[str]:
     if found.coverage is not None:
         lines.append(
             f"Accepted {percent(found.coverage)}% of the labels. "
-            f"The error rate of {percent(found.max_error)}% held in validation; at a new site expect a higher one."
+            f"The error rate of {percent(found.max_error)}% held in validation; at a new site it can be far higher."
         )
     if found.estimated_accuracy is not None and pictures >= ENOUGH_TO_ESTIMATE:
-        lines.append(f"Estimated accuracy: {found.estimated_accuracy:.0%}. At a new site this tends to be too high.")
+        lines.append(f"Estimated accuracy: {found.estimated_accuracy:.0%}. At a new site it can be many points off.")
     return lines

@@ -58,8 +58,8 @@ def calibration_chart(scored: Sequence[Scored]) -> Figure:
         shown = bins.pictures >= min(FEWEST_IN_BIN, int(bins.pictures.max()))
         left.plot(bins.confidence[shown].numpy(), bins.accuracy[shown].numpy(), marker="o", markersize=4, **style)
         coverage, accuracy = risk_coverage(one.confidence, one.right)
-        shown = slice(len(coverage) // 20, None, max(1, len(coverage) // 500))
-        right.plot(coverage[shown].numpy(), accuracy[shown].numpy(), **style)
+        drawn = slice(len(coverage) // 20, None, max(1, len(coverage) // 500))
+        right.plot(coverage[drawn].numpy(), accuracy[drawn].numpy(), **style)
     left.plot([0, 1], [0, 1], color="0.7", linewidth=1, zorder=0)
     for axis in (left.xaxis, left.yaxis, right.xaxis, right.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

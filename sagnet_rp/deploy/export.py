@@ -25,6 +25,7 @@ from sagnet_rp.formats import FORMAT
 from sagnet_rp.models.backbones import size_arguments
 from sagnet_rp.models.classifier import Classifier, load_model, plain_weights
 from sagnet_rp.settings.loading import Tree
+from sagnet_rp.training.run_folder import RunFolder
 
 KINDS = ("safetensors", "onnx")
 NEEDS_ONNX = "ONNX needs an extra: pip install 'sagnet-rp[onnx]'"
@@ -50,7 +51,11 @@ def export(
     model, folder = load_model(run), folder_of(run)
     out = Path(out).expanduser() if out else folder.path / "export"
     files = [*(out / f"model.{kind}" for kind in kinds), out / "config.json"]
-    if not overwrite and (taken := [file for file in files if file.exists()]):
+    elsewhere = out.resolve() != folder.path.resolve()
+    if elsewhere and RunFolder(out).record.exists():
+        raise UserError(f"{out} is another run's folder: choose another --out")
+    sides = [out / SIDES] if elsewhere and (folder.path / SIDES).exists() else []  # for continuing from the export
+    if not overwrite and (taken := [file for file in (*files, *sides) if file.exists()]):
         raise UserError(f"{taken[0]} exists: choose another --out, or give --overwrite")
     for file in files:
         refuse_overwriting(file, [run, *files_read_by(folder)])
@@ -72,8 +77,8 @@ def export(
         if "onnx" in kinds:
             _write_onnx(model, partials[".onnx"], metadata)
         write_json(partials[".json"], described)
-        if (folder.path / SIDES).exists():  # for training that continues from the export
-            shutil.copyfile(folder.path / SIDES, together.enter_context(atomic(out / SIDES)))
+        for file in sides:
+            shutil.copyfile(folder.path / SIDES, together.enter_context(atomic(file)))
     return Exported(out, files, calibration is not None)
 
 

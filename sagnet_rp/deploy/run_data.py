@@ -17,7 +17,7 @@ class RunData:
     val: ByDomain
     target: ByDomain
     sources: list[str]
-    """The domains that the run trained on, whether or not they are here."""
+    """The domains that the run, or one that it continues, trained on, whether or not they are here."""
     is_own: bool | None
     """Whether these are the run's very pictures. None for the same names elsewhere, if the run stored no hash."""
 
@@ -45,12 +45,14 @@ def open_run_data(folder: RunFolder, asked: EvaluationData) -> RunData:
     if is_own and "pictures" not in inputs and asked.root and asked.root.absolute() != stored.root:
         is_own = None
 
+    sides = read_sides(folder.path)
     present = [domain for domain in sources if domain in dataset.by_domain]
     if asked.target or not present:
         dataset.require_domains(asked.target, "data.target")
         val, target = {}, {name: dataset.by_domain[name] for name in map(plain_name, asked.target or dataset.domains)}
+        sources = [*sources, *(name for name, samples in target.items() if sides and sides.trained_on(samples))]
     else:
         domains = {} if same_names else {"sources": present, "target": []}
-        split = make_split(dataset, settings.model_copy(update=domains), read_sides(folder.path))
+        split = make_split(dataset, settings.model_copy(update=domains), sides)
         val, target = split.val, split.target
     return RunData(dataset, val, scored_targets(target, result.adaptation if result else None), sources, is_own)

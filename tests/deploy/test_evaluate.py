@@ -111,6 +111,14 @@ def test_a_source_is_never_called_held_out(run):
     assert found.roles == {"art": "trained on"} and not found.kept and not (run / "report.html").exists()
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_nor_is_a_source_of_the_run_that_was_continued(cli, tiny, run, tmp_path):
+    flags = ["--data.sources=photo", "--model.weights", run, "--out", tmp_path / "next"]
+    assert cli("train", "-c", "pacs/erm", tiny, *flags).status == 0
+    assert evaluate(tmp_path / "next", data={"target": "art"}).roles == {"art": "trained on"}
+    assert "another run's folder" in cli("export", run, "--out", tmp_path / "next").err
+
+
 def test_no_output_replaces_an_input(cli, old_run, tmp_path, contents):
     data = tmp_path / "data"
     listing = data / "predictions.csv"

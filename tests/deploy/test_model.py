@@ -12,7 +12,7 @@ from PIL import Image
 from sagnet_rp import load_model
 
 PAGE = (Path(__file__).parents[2] / "docs/deploy.md").read_text()
-OURS, TIMM, ONNX = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
+FUNCTIONS, OURS, TIMM, ONNX = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
 WITHOUT_US = "import sys; sys.modules.update(sagnet_rp=None, datamodules=None)\n"
 SHOW = "\nimport json; print(json.dumps(dict(zip(classes, map(float, probabilities)))))"
 
@@ -39,6 +39,13 @@ def test_predict_gives_the_models_probabilities_and_names_bad_files(cli, folder,
     accuracy = sum(one["label"] == Path(one["path"]).parent.name for one in found[1:]) / 21
     assert accuracy == json.loads(Path("runs/first/result.json").read_text())["target_accuracy"]["sketch"]
     assert found[0]["label"] in cli("predict", "runs/first", "picture.jpg").out
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_pages_functions_run(folder, pictures, capsys):
+    shutil.copytree(pictures / "sketch", "new-site")
+    exec(FUNCTIONS, {})
+    assert "balanced_accuracy" in capsys.readouterr().out and Path("runs/new-site/export/model.safetensors").exists()
 
 
 def test_the_pages_programs_give_the_runs_prediction_from_a_file(cli, folder, capsys):

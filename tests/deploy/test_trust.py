@@ -1,6 +1,8 @@
 import csv
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,12 +135,20 @@ def test_an_old_run_is_calibrated_from_its_own_validation_pictures_alone(cli, ol
     assert "calibration.json: temperature" in cli("predict", old_run, picture).err
 
 
-def test_exports_carry_the_calibration(run):
+def test_exports_carry_the_calibration(run, pictures):
     folder = export(run, format="safetensors").folder
     stored = json.loads((run / "calibration.json").read_text())
     assert json.loads((folder / "config.json").read_text())["calibration"] == stored
     with safe_open(folder / "model.safetensors", "pt") as file:
         assert json.loads(file.metadata()["calibration"]) == stored
+
+    (program,) = re.findall("```python\n(.*?)```", (Path(__file__).parents[2] / "docs/trust.md").read_text(), re.DOTALL)
+    exec(program.replace("runs/first", run.as_posix()), names := {})
+    model, found = load_model(run), predict(run, pictures, max_error=0.2)
+    logits = model.logits_of(model.preprocessing.views([one.path for one in found.predictions]))
+    confidences, accepted = zip(*(names["judge"](row, 0.2) for row in logits.tolist()), strict=True)
+    assert confidences == pytest.approx([one.confidence for one in found.predictions], abs=1e-5)
+    assert [*accepted] == [not one.abstained for one in found.predictions] and 0 < found.coverage < 1
 
 
 @pytest.mark.usefixtures("undrawn")
