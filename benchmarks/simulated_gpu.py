@@ -167,7 +167,8 @@ def work_of_a_step(job: Callable[[], object]) -> Work:
             strategy = SingleDeviceStrategy(GPU)
             strategy.teardown = lambda: None  # type: ignore[method-assign]
             callbacks = [_SecondStep(stack.enter_context(simulated_gpu())), *options["callbacks"]]
-            return Trainer(**options | {"accelerator": _AnyDevice(), "strategy": strategy, "callbacks": callbacks})
+            options.update(accelerator=_AnyDevice(), strategy=strategy, callbacks=callbacks)
+            return Trainer(**options)
 
         try:
             with patch("sagnet_rp.training.trainer.Trainer", trainer_on_gpu):

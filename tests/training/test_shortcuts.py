@@ -79,6 +79,15 @@ def test_a_stem_that_pools_first_gives_the_same_features_gradients_and_statistic
     torch.testing.assert_close(*found, rtol=1e-9, atol=1e-9)
 
 
+def test_a_small_batch_keeps_its_bits(monkeypatch):
+    monkeypatch.undo()
+    images, found = torch.randn(6, 3, 32, 32), []
+    for network in twins():
+        logits = network.backbone.float()(images)
+        found.append([logits, torch.autograd.grad(logits.sin().sum(), [*network.backbone.parameters()])])
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
 def test_the_stem_keeps_one_large_map_for_the_backward_pass_and_takes_bf16():
     maps = torch.randn(2, 32, 16, 16, requires_grad=True)
     backbone = twins()[1].backbone.float()

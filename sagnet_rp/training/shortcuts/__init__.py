@@ -10,5 +10,5 @@ def take_shortcuts(network: SagNet) -> None:
     for module in network.modules():
         if WinogradConv.suits(module):
             module.__class__ = WinogradConv
-    if getattr(network.backbone, "maxpool", None) in network.extractor.modules():  # or the cut lies inside the stem
+    if getattr(network.backbone, "maxpool", None) in [*network.extractor.modules()]:  # else the cut is inside the stem
         pool_first(network.backbone)

@@ -11,7 +11,7 @@ from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-POOL = {"kernel_size": 3, "stride": 2, "padding": 1}
+POOL: dict[str, Any] = {"kernel_size": 3, "stride": 2, "padding": 1}
 FEWEST_VALUES = 2**22
 """A smaller map stays in the caches."""
 PART_VALUES = 2**22
@@ -56,7 +56,8 @@ class _PoolingNorm(_Stem, nn.BatchNorm2d):
             return super().forward(maps)
         if not (self.training and self.momentum and maps.is_cpu and maps.numel() >= FEWEST_VALUES):
             return F.max_pool2d(super().forward(maps), **POOL)
-        self.num_batches_tracked += 1
+        if self.num_batches_tracked is not None:
+            self.num_batches_tracked += 1
         weight, bias = self.weight[:, None, None], self.bias[:, None, None]
         pooled, mean, variance = _PoolAndMoments.apply(maps, torch.where(weight < 0, -1, 1).to(maps.dtype), self)
         scale = weight * (variance + self.eps).rsqrt()
@@ -72,7 +73,8 @@ def pool_first(backbone: nn.Module) -> None:
     """Change a plain timm ResNet in place, keeping its state's keys. Other networks stay as they are."""
     if not isinstance(backbone, ResNet):
         return
-    parts = norm, _, pool = backbone.bn1, backbone.act1, backbone.maxpool
+    parts: tuple[Any, ...] = backbone.bn1, backbone.act1, backbone.maxpool
+    norm, _, pool = parts
     if [*map(type, parts)] == [nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]:
         norm.__class__, pool.__class__ = _PoolingNorm, _SkippedPool
         norm.parts = pool.parts = parts

@@ -22,7 +22,7 @@ FEWEST_CHANNELS, FEWEST_TILES = 256, 128
 
 
 @cache
-def _transforms() -> tuple[Tensor, Tensor, Tensor]:
+def _transforms() -> tuple[Tensor, ...]:
     """Those of flattened tiles (36, 36), kernels (36, 9) and outputs (36, 16)."""
 
     def values(terms: int) -> np.ndarray:
