@@ -37,4 +37,4 @@ def main(argv: Sequence[str]) -> None:
     ]
     files = {"Page": found.report, "Predictions": found.predictions, "Confusion matrices": found.plot}
     notes += [f"{name}: {path}" for name, path in (files | {"Kept for report": found.kept}).items() if path]
-    print_table(["Accuracy %", *(f"{domain}\n{role}" for domain, role in found.roles.items())], rows, notes=notes)
+    print_table(["Accuracy %", *found.roles], [["", *found.roles.values()], *rows], notes=notes)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubplotParams
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 
@@ -71,7 +71,9 @@ def calibration_chart(scored: Sequence[Scored]) -> Figure:
 
 def _new_chart() -> Figure:
     """Fixed margins do for these labels, and spare the layout's extra drawing."""
-    return Figure(SIZE, subplotpars=SubplotParams(left=0.07, right=0.98, bottom=0.13, top=0.91, wspace=0.22))
+    figure = Figure(SIZE)
+    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.15, top=0.91, wspace=0.25)
+    return figure
 
 
 def _finish(axes: Axes, names: Sequence[str], **labels: str) -> None:
@@ -80,4 +82,4 @@ def _finish(axes: Axes, names: Sequence[str], **labels: str) -> None:
     axes.grid(color="0.92")
     if names:
         short = [plain(name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…") for name in names]
-        axes.legend(axes.lines[:MOST_IN_LEGEND], short[:MOST_IN_LEGEND], fontsize=8, frameon=False)
+        axes.legend(axes.lines[:MOST_IN_LEGEND], short[:MOST_IN_LEGEND], fontsize=8, edgecolor="none")
