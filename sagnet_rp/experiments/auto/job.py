@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
+from sagnet_rp.analysis.callback import watchers
 from sagnet_rp.data.check import check_data
 from sagnet_rp.data.contents import short_hash
 from sagnet_rp.data.dataset import Dataset
@@ -20,7 +21,6 @@ from sagnet_rp.experiments.auto.nested import Comparison
 from sagnet_rp.experiments.auto.parts import Parts
 from sagnet_rp.experiments.auto.result import AutoResult, Candidate
 from sagnet_rp.experiments.auto.verdict import verdict
-from sagnet_rp.experiments.one_run import run_training
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.tables import write_json
 from sagnet_rp.formats import read_json
@@ -30,6 +30,7 @@ from sagnet_rp.settings.loading import Config, Tree, as_overrides, load_settings
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.guard import differences, holding, refuse_changes
 from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.run import run_plan
 from sagnet_rp.training.run_folder import RunFolder
 
 RECORD, SHEET, TRIALS = "auto.json", "auto-data.png", "auto-trials"
@@ -66,7 +67,9 @@ def auto(
         finished = RunFolder(folder).result.exists()
         winner = next(candidate for candidate in result.candidates if candidate.name == result.winner)
         chosen = {"model.probe.penalties": [winner.penalty]} if winner.penalty else {}
-        run = run_training(load_settings(TrainSettings, plans[winner.name].settings.tree(), **chosen))
+        plan = plans[winner.name]
+        final = load_settings(TrainSettings, plan.settings.tree(), **chosen)
+        run = run_plan(RunPlan.make(final, plan.dataset), watchers)
     result.folder, result.target_accuracy = folder, run.target_accuracy
     result.warnings = list(dict.fromkeys([*result.warnings, *run.warnings]))
     if not finished:

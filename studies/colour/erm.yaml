@@ -1,0 +1,1 @@
+base: [recipe.yaml, erm]

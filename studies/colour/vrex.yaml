@@ -1,0 +1,2 @@
+base: [recipe.yaml, methods/vrex]
+algorithm: {args: {weight: 100, warmup: 0.25}}
