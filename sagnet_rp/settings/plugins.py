@@ -40,7 +40,7 @@ class LayerSettings(ClassSettings):
 class AlgorithmSettings(ClassSettings):
     """The loss: a shipped algorithm, or a subclass of `sagnet_rp.Algorithm`."""
 
-    class_name: str = Field("erm", alias="class")
+    class_name: str = Field(default="erm", alias="class")
     """A shipped name such as vrex or coral, module.Class, or file.py:Class."""
 
     @model_validator(mode="before")

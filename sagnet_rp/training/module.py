@@ -73,7 +73,7 @@ class TrainingModule(LightningModule):
         given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing)
         if radius := self.settings.optimizer.sam:
             stateful = [self.layers, self.algorithm]
-            self.ascent = Ascent(self, stateful, lambda: sum(self._losses(given, number, guests)[0].values()), radius)
+            self.ascent = Ascent(self, stateful, lambda: self._losses(given, number, guests)[0], radius)
         losses, passes = self._losses(given, number, guests)
         total = sum(losses.values())
         if self.adversary and self._style_is_due():

@@ -50,7 +50,7 @@ class Passes:
             images, room = torch.cat([images, self.guests]), (0, len(self.guests))
             seen_labels, seen_domains = pad(seen_labels, room, value=-1), pad(seen_domains, room, value=batch.sources)
 
-        reading = self.taps.reading([POOLED, *stages]) if self.taps else nullcontext({})
+        reading: Any = self.taps.reading([POOLED, *stages]) if self.taps else nullcontext({})
         with self.autocast(), self.layers.active(seen_labels, seen_domains) as context, reading as taken:
             context.losses = self.layer_losses
             maps = self.network.extractor(images)

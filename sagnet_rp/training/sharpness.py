@@ -13,11 +13,13 @@ class Ascent:
     Both passes start from the same buffers, and what is kept is the first pass's, taken at the true weights.
     """
 
-    def __init__(self, module: nn.Module, stateful: list[nn.Module], loss: Callable[[], Tensor], radius: float) -> None:
+    def __init__(
+        self, module: nn.Module, stateful: list[nn.Module], losses: Callable[[], dict[str, Tensor]], radius: float
+    ) -> None:
         self.owners = [*stateful, *(part for part in module.modules() if isinstance(part, _NormBase))]
         before = self._copy_buffers()
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        value = loss()
+        value = torch.stack([*losses().values()]).sum()
         with torch.autocast(value.device.type, enabled=False):
             found = torch.autograd.grad(value, trained, allow_unused=True)
         self.buffers = self._copy_buffers()

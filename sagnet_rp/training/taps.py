@@ -64,6 +64,6 @@ def _before_dropout(backbone: Any) -> tuple[nn.Module, bool]:
         if isinstance(children.get(name), nn.Dropout):
             return children[name], True
     for name in ("flatten", "global_pool"):
-        if name in children and getattr(head, "drop_rate", 0):
+        if name in children and getattr(head, "drop_rate", 0) > 0:
             return children[name], False
     return classifier, True

@@ -70,7 +70,7 @@ def test_a_layer_acts_with_its_probability_and_can_pair_across_domains(monkeypat
 def coral(tmp_path, monkeypatch):
     """The two files of the docs page, in the current folder."""
     monkeypatch.chdir(tmp_path)
-    for name, language in (("coral.py", "python"), ("coral.yaml", "yaml")):
+    for name, language in (("coral.py", "python"), ("my_coral.yaml", "yaml")):
         Path(name).write_text(re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1])
     return Path("coral.py")
 
@@ -85,9 +85,9 @@ def test_the_pages_loss_is_coral(coral):
 
 def test_the_pages_layer_trains_and_edited_code_is_never_pooled(cli, tiny, coral):
     def train(out, *flags):
-        return cli("train", "-c", "coral.yaml", tiny, "--out", out, "--json", *flags)
+        return cli("train", "-c", "my_coral.yaml", tiny, "--out", out, "--json", *flags)
 
-    assert train("runs/a").json["method"] == "coral"
+    assert train("runs/a").json["method"] == "my_coral"
     assert EventAccumulator("runs/a/tensorboard").Reload().Scalars("loss/layers/coral")[0].value > 0
     train("idle", "--layers.coral.args.weight=0")
     assert not torch.equal(*(load_model(run).backbone.conv1[0].weight for run in ("runs/a", "idle")))
@@ -112,5 +112,5 @@ def test_the_pages_layer_trains_and_edited_code_is_never_pooled(cli, tiny, coral
     ],
 )
 def test_a_mistake_names_the_setting(cli, tiny, coral, flag, message):
-    failed = cli("train", "-c", "coral.yaml", tiny, f"--layers.coral.{flag}", "--out", "run")
+    failed = cli("train", "-c", "my_coral.yaml", tiny, f"--layers.coral.{flag}", "--out", "run")
     assert failed.status == 2 and "layers.coral." in failed.err and message in failed.err and not Path("run").exists()
