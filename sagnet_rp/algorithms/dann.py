@@ -23,7 +23,7 @@ class DANN(Algorithm):
             raise ValueError(f"width and depth must be whole numbers above 0, not {width!r} and {depth!r}")
         self.weight = checked("weight", weight)
         sizes = [channels, *[width] * (depth - 1), sources]
-        self.discriminator = nn.Sequential(nn.Linear(*sizes[:2]))
+        self.discriminator = nn.Sequential(nn.Linear(channels, sizes[1]))
         for inputs, outputs in pairwise(sizes[1:]):
             self.discriminator.extend([nn.ReLU(), nn.Linear(inputs, outputs)])
 

@@ -59,7 +59,7 @@ def test_each_default_lies_in_its_search_range(name):
 def test_a_step_under_sagnet_reads_no_value_on_the_host(tiny, name):
     """A tensor on the meta device has no values, so whatever would wait for a GPU raises."""
     module = module_of(tiny, algorithm=name).to("meta")
-    losses = module._losses(Batch(*batch_of(2, "meta")[:3], 2, 3, 4), 0)[0]
+    losses = module._losses(Batch(*batch_of(2, "meta")[:3], 2, 3, 4), 0, None)[0]
     sum(losses.values()).backward()
     assert all(parameter.grad.is_meta for parameter in module.algorithm.parameters())
     assert module.network.backbone.fc.weight.grad.is_meta

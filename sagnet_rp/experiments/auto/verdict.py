@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import torch
+
 from sagnet_rp.data.dataset import ROLES
 from sagnet_rp.errors import first_few
 from sagnet_rp.experiments.auto.nested import Comparison, Confusions
@@ -41,7 +43,7 @@ def verdict(comparison: Comparison, named: Sequence[str]) -> Tree:
 
 def _doubts(comparison: Comparison, confusions: Confusions) -> Iterator[str]:
     parts, balanced = comparison.parts, summary_scores(confusions)["balanced_accuracy"]
-    chance = 1 / int(sum(counts.sum(1) for counts in confusions.values()).count_nonzero())
+    chance = 1 / int(torch.stack([*confusions.values()]).sum((0, 2)).count_nonzero())
     if balanced < chance + ABOVE_CHANCE * (1 - chance):
         yield (
             f"The estimate is near chance: its balanced accuracy is {balanced:.1%}, where guessing gives {chance:.1%}. "
