@@ -25,13 +25,14 @@ class Parser(argparse.ArgumentParser):
     """Prefixes under which the user picks the names, such as `--layers.`."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**{"allow_abbrev": False, "formatter_class": Formatter} | options | {"add_help": False})
+        options |= {"allow_abbrev": False, "formatter_class": Formatter, "add_help": False}
+        super().__init__(**options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes -1e-3 for a flag
         self.help = Help(["-h", "--help"], argparse.SUPPRESS, nargs=0, default=argparse.SUPPRESS, help="Show this.")
         self._add_action(self.help)
 
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message} (see `{self.prog} --help`)")
+        raise UserError(f"{message:.900} (see `{self.prog} --help`)")
 
     def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
         if any("\0" in word for word in args):
