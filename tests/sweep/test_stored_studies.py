@@ -12,6 +12,7 @@ FINE_TUNED = [f"pacs/{name}" for name in ("erm", "sagnet", "sagnet_rms", "sagnet
     ("studies", "baseline", "page"),
     [
         (FINE_TUNED, "erm", "docs/results.md"),
+        (["clip"], "erm", "docs/results.md"),
         (["pacs/best", "pacs/erm_extras"], None, "studies/pacs/README.md"),
         (["tuning/results"], None, "studies/tuning/README.md"),
     ],
