@@ -27,7 +27,7 @@ from studies.style.photographs import photographs
 from studies.style.variants import VARIANTS
 
 SIZE, STEPS = 160, 10
-COMPARED = [name for name in VARIANTS if name not in ("EFDM, paper", "EFDM, fast")]  # those two repeat AdaIN's
+COMPARED = ("AdaIN", "AdaIN, released", "AdaIN, fast", "AdaIN, strength 0.5")
 SCORES = ("dino", "edges", "structure", "texture", "colour", "style")
 PAIRS = {
     "china": ("starry_night_over_the_rhone", "outlines"),
@@ -50,17 +50,14 @@ def tensor(image: Image.Image | Path) -> torch.Tensor:
 
 
 @torch.no_grad()
-def made(path: Path, encoder: Encoder, pair: list[Image.Image], matcher: Any, rp: Any, strength: float = 1) -> Path:
-    """`path`, which gets the stylized picture unless it has it. `rp` is a preset's name, its keywords, or None."""
-    if not path.exists():
+def made(folder: Path, encoder: Encoder, names: tuple[str, str], pair: list[Image.Image], variant: str) -> Path:
+    """The file of a content in a style, which is made unless `folder` has it."""
+    if not (path := folder.joinpath(*names, f"{variant}.png")).exists():
+        matcher, preset, strength = VARIANTS[variant]
         method, (content, style) = OptimisingMethod(encoder, None, matcher, STEPS, seed=0), map(tensor, pair)
-        rp = rp and RandomProjection.preset(**({"name": rp} if isinstance(rp, str) else rp)).eval()
+        rp = RandomProjection.preset(preset).eval() if preset else None
         save_picture(as_image(method.render(method.content(content), [(method.style(style), 1)], rp, strength)), path)
     return path
-
-
-def picture_file(folder: Path, content: str, style: str, variant: str) -> Path:
-    return folder / content / style / f"{variant}.png"
 
 
 @torch.no_grad()
@@ -72,7 +69,7 @@ def scored(folder: Path) -> Iterator[dict[str, Any]]:
             sources = [tensor(image) for image in pair]
             summaries = [Summary.of(encoder(source)) for source in sources]
             for variant in COMPARED:
-                picture = tensor(made(picture_file(folder, content, style, variant), encoder, pair, *VARIANTS[variant]))
+                picture = tensor(made(folder, encoder, (content, style), pair, variant))
                 found = judges(picture, *sources) | distances(Summary.of(encoder(picture)), *summaries)
                 row = {"content_image": content, "style_image": style, "kind": kind, "variant": variant}
                 yield row | {score: round(found[score], 4) for score in SCORES}

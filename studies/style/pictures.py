@@ -11,14 +11,11 @@ from benchmarks.rp_inputs import vgg_file
 from sagnet_rp import Stylizer
 from sagnet_rp.data.images import read_image
 from sagnet_rp.files.figures import save_figure
-from sagnet_rp.matching import adain
-from sagnet_rp.settings.style_grid import MATRICES
 from sagnet_rp.stylization.jobs.sheet import picture_sheet
 from sagnet_rp.stylization.pictures import save_picture
 from sagnet_rp.stylization.weights import load_encoder
-from studies.style.optimised import PAIRS, made, picture_file, styles, work_folder
+from studies.style.optimised import PAIRS, made, styles, work_folder
 from studies.style.photographs import photographs
-from studies.style.variants import VARIANTS
 
 IMAGES = Path("docs/images")
 HEIGHT, SMALL, GAP = 427, 170, 8
@@ -46,30 +43,21 @@ def draw_showcase(folder: Path) -> None:
     sheet.crop((0, 0, left - GAP, sheet.height)).save(IMAGES / "style-transfer.jpg", quality=88)
 
 
-def draw_comparisons(folder: Path) -> None:
-    encoder, contents, by_name = load_encoder(vgg_file()), photographs(), styles()
-
-    def row(content: str, style: str, columns: dict[str, tuple]) -> list[tuple[str, Image.Image]]:
-        """`columns` has each variant's caption, and then its matcher, RP and strength."""
-        pair, cells = [contents[content], by_name[style]], []
-        for variant, (caption, *how) in columns.items():
-            cells.append(
-                (caption, read_image(made(picture_file(folder, content, style, variant), encoder, pair, *how)))
-            )
-        return [("content", pair[0]), ("style", pair[1]), *cells]
-
-    presets = {variant: (caption, *VARIANTS[variant]) for variant, caption in SHOWN.items()}
-    rows = [row(content, style, presets) for content in ("china", "coffee") for style in PAIRS[content]]
+def draw_presets(folder: Path) -> None:
+    encoder, contents, by_name, rows = load_encoder(vgg_file()), photographs(), styles(), []
+    for content in ("china", "coffee"):
+        for style in PAIRS[content]:
+            pair = [contents[content], by_name[style]]
+            files = {caption: made(folder, encoder, (content, style), pair, name) for name, caption in SHOWN.items()}
+            cells = [(caption, read_image(file)) for caption, file in files.items()]
+            rows.append([("content", pair[0]), ("style", pair[1]), *cells])
     save_figure(picture_sheet(rows), IMAGES / "style-presets.jpg", dpi=130)
-    matrices = {name: (caption, adain, {"name": "adain", "matrix": name}) for name, caption in MATRICES.items()}
-    rows = [row("coffee", style, matrices) for style in PAIRS["coffee"]]
-    save_figure(picture_sheet(rows), IMAGES / "style-matrices.jpg", dpi=130)
 
 
 def main() -> None:
     folder = work_folder(__doc__)
     draw_showcase(folder)
-    draw_comparisons(folder)
+    draw_presets(folder)
 
 
 if __name__ == "__main__":
