@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from sagnet_rp.files.atomic import write_text
+
 
 @pytest.fixture
 def run(tiny_run, tmp_path):
@@ -31,5 +33,5 @@ def contents():
 @pytest.fixture
 def undrawn(monkeypatch):
     """For tests of `evaluate` that look at no figure, as drawing takes most of its time."""
-    monkeypatch.setattr("sagnet_rp.deploy.evaluate.plot_confusions", lambda panels, classes, path: path.touch())
+    monkeypatch.setattr("sagnet_rp.deploy.evaluate.plot_confusions", lambda panels, classes, path: write_text(path, ""))
     monkeypatch.setattr("sagnet_rp.deploy.page._svg", lambda figure: "")
