@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import socket
 import threading
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ from sagnet_rp.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """A suite that a shell started in the background ignores Ctrl-C, and so would every process that it starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

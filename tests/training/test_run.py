@@ -14,7 +14,9 @@ from sagnet_rp.training.callbacks.selection import Selection
 from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 
 TESTED_ELSEWHERE = ("decoder/", "imagenet16", "methods/stylized", "pacs/student")  # they need files of their own
-TESTED_ELSEWHERE += ("clip", "custom_clip", "custom_dinov2", "probe", "pacs/clip", "pacs/dinov2")  # tests/foundation
+TESTED_ELSEWHERE += ("clip", "custom_clip", "custom_dinov2", "probe", "pacs/clip", "pacs/dinov2", "auto/")  # foundation
+ON_ANY_METHOD = ("sam", "swad", "fourier", "randconv", "trivial_augment")
+OTHER_NAMES = {f"methods/{name}": "sagnet" for name in ON_ANY_METHOD} | {"pacs/domainbed": "erm"}
 TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(TESTED_ELSEWHERE)]
 
 
@@ -23,7 +25,7 @@ def test_every_shipped_config_runs(cli, tiny, tmp_path, config):
     result = cli("train", "-c", config, tiny, "--trainer.max_steps", 2, "--out", tmp_path, "--json").json
     assert result == json.loads((tmp_path / "result.json").read_text())
     assert list(result["target_accuracy"]) == ["sketch"] and result["selected_step"] == 2
-    assert "/" not in config or result["method"] == config.split("/")[1]
+    assert "/" not in config or result["method"] == OTHER_NAMES.get(config, config.split("/")[1])
     assert (result["clipped_share"] is None) == (result["settings"]["model.adversary.weight"] == 0)
 
 
