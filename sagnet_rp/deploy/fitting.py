@@ -23,6 +23,7 @@ TRAINING_WEIGHT = 16  # the statistics of training count for this many pictures 
 PROTOTYPE_SHARE = 0.5
 PROTOTYPE_PICTURES = 5  # with this many a class, prototypes have half of their share
 UNEVEN, EVEN = 0.7, 0.9
+FEW_CLASSES = 0.5  # below this evenness, late statistics would describe the classes and not the site
 TOLERANCE = 0.1  # the share of the margin that new statistics may cost, where the classes look even
 
 
@@ -54,19 +55,22 @@ def fit_to_pictures(
     if not (count := int(used.sum())):
         raise UserError(f"no picture to adapt to: {first_few(left_out)}")
     expected = torch.tensor(calibration.class_shares if calibration else [1.0] * len(model.classes))
-    steps, held_back = [], False
+    steps, held_back, few_classes = [], False, False
 
     if norms := norm_layers(model):
-        least = margin(first.logits[used]) * (1 - TOLERANCE * evenness(first.logits[used], expected))
-        tried = norms[: math.ceil(len(norms) / 2)] if frozen_norm else norms
-        seen, kept = _fit_statistics(model, norms, len(tried), first, used, least)
-        held_back = kept < len(tried)
+        even = evenness(first.logits[used], expected)
+        least = margin(first.logits[used]) * (1 - TOLERANCE * even)
+        # Under a strong shift the margin is small already, and would not show the harm.
+        few_classes = even < FEW_CLASSES
+        tried = math.ceil(len(norms) / 2) if frozen_norm or few_classes else len(norms)
+        seen, kept = _fit_statistics(model, norms, tried, first, used, least)
+        held_back = kept < tried
         steps.append(f"{kept} of {len(norms)} batch norms took new statistics.")
 
     after, share = seen.logits, prototype_share(seen.logits[used], expected)
     if held_back:
         steps.append("Going further made the model less sure, as pictures of few classes do, and was undone.")
-    elif not share:
+    elif few_classes or not share:
         steps.append("The pictures seem to be of few classes, so the classifier is unchanged.")
     elif count > 1 and classifier_of(model.backbone).bias is not None:
         after = fold_prototypes(model, seen.logits, seen.features, used, share)

@@ -78,6 +78,13 @@ def test_late_statistics_that_training_froze_stay(tmp_path, frozen):
     assert early.running_mean[0] > 0.5 and bool(late.running_mean.any()) != frozen
 
 
+def test_late_statistics_stay_where_the_first_labels_are_of_few_classes(tmp_path, monkeypatch):
+    monkeypatch.setattr("sagnet_rp.deploy.fitting.margin", lambda logits: 1.0)  # as uninformative as under a shift
+    model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
+    fit_to_pictures(model, tinted(tmp_path, [1] * 28 + [0, 2], 0), None)
+    assert not model.backbone.norms[1].running_mean.any() and not model.backbone.head.bias.any()
+
+
 def test_blended_statistics_are_those_of_all_the_pictures():
     views = torch.randint(256, (50, 32, 32, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     views[30:] //= 3
