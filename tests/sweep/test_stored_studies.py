@@ -22,3 +22,9 @@ def test_the_docs_show_the_stored_results(studies, baseline, page):
     _, _, *rows = table.to_markdown().split("\n\n")[1].splitlines()
     text = (ROOT / page).read_text()
     assert rows and [row for row in rows if row.removesuffix(" |") not in text] == []
+
+
+def test_the_page_on_adaptation_shows_the_stored_students():
+    tables = report(ROOT / "studies/adaptation/results").tables
+    figures = [table.to_markdown().split("teacher) ")[1].partition(" 1 |")[0] for table in tables]
+    assert len(figures) == 2 and all(row in (ROOT / "docs/adaptation.md").read_text() for row in figures)
