@@ -19,10 +19,10 @@ def scratch_directory(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def picture():
-    """`picture(path, colour)` saves seeded noise around a colour."""
-    generator = np.random.default_rng(0)
+    """`picture(path, colour)` saves noise around a colour, seeded by the path's end and not by the order of tests."""
 
     def save(path, colour=(128, 128, 128), side=32):
+        generator = np.random.default_rng([*"/".join(path.parts[-3:]).encode()])
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(generator.normal(colour, 10, (side, side, 3)).clip(0, 255).astype(np.uint8)).save(path)
 

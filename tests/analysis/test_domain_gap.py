@@ -36,8 +36,8 @@ def test_domains_without_common_classes_are_balanced_by_number():
 
 
 def test_a_style_is_a_gap_and_a_different_mix_of_classes_is_none(tmp_path, picture):
-    for folder, shade, reds in (("a", 0, 60), ("b", 0, 15), ("c", 90, 40)):
-        for number in range(75):
+    for folder, shade, reds in (("a", 0, 240), ("b", 0, 60), ("c", 90, 160)):
+        for number in range(300):
             label, colour = ("red", (150, 40, 40 + shade)) if number < reds else ("green", (40, 150, 40 + shade))
             picture(tmp_path / folder / label / f"{number}.png", colour, side=16)
     ab, ac, bc = domain_gap(COLOUR, tmp_path, size=16)["pairs"]
