@@ -1,23 +1,13 @@
 """Deep CORAL (Sun and Saenko 2016)."""
 
-from typing import ClassVar
-
 from torch import Tensor
 
-from sagnet_rp.algorithms.base import Algorithm, Batch, Network
-from sagnet_rp.algorithms.penalties import checked, mean_over_pairs, note_single_source
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.algorithms.base import Batch, Network
+from sagnet_rp.algorithms.penalties import FeatureAlignment, mean_over_pairs
 
 
-class CORAL(Algorithm):
+class CORAL(FeatureAlignment):
     """Penalises the differences between the sources' feature means, and between their covariances."""
-
-    search: ClassVar = {"weight": LogUniform(0.1, 10)}
-
-    def __init__(self, sources: int, weight: float = 1.0) -> None:
-        super().__init__()
-        note_single_source(self, sources)
-        self.weight = checked("weight", weight)
 
     def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
         output = network(batch.images)

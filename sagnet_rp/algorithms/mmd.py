@@ -1,24 +1,14 @@
 """Maximum mean discrepancy between the sources' features (Li et al. 2018)."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor
 
-from sagnet_rp.algorithms.base import Algorithm, Batch, Network
-from sagnet_rp.algorithms.penalties import checked, note_single_source
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.algorithms.base import Batch, Network
+from sagnet_rp.algorithms.penalties import FeatureAlignment
 
 
-class MMD(Algorithm):
+class MMD(FeatureAlignment):
     """Penalises the MMD of each pair of sources, under the sum of exp(-g distance²) for g = 0.001, 0.01, ... 1000."""
-
-    search: ClassVar = {"weight": LogUniform(0.1, 10)}
-
-    def __init__(self, sources: int, weight: float = 1.0) -> None:
-        super().__init__()
-        note_single_source(self, sources)
-        self.weight = checked("weight", weight)
 
     def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
         output, sources = network(batch.images), batch.sources

@@ -1,11 +1,13 @@
 """What the shipped algorithms share: checks of their arguments, a penalty's warm-up, and distances between sources."""
 
 import math
+from typing import ClassVar
 
 from torch import Tensor
 
 from sagnet_rp.algorithms.base import Algorithm
 from sagnet_rp.files.progress import notice
+from sagnet_rp.settings.ranges import LogUniform
 
 
 def checked(name: str, value: float, below: float = math.inf) -> float:
@@ -24,6 +26,17 @@ def note_single_source(algorithm: Algorithm, sources: int) -> None:
 def mean_over_pairs(values: Tensor) -> Tensor:
     """The mean squared difference between two sources' `values[source]`, which is twice their unbiased variance."""
     return 2 * (values - values.mean(0)).square().sum(0).mean() / max(len(values) - 1, 1)
+
+
+class FeatureAlignment(Algorithm):
+    """A penalty, of this `weight`, on how far the sources' features lie apart."""
+
+    search: ClassVar = {"weight": LogUniform(0.1, 10)}
+
+    def __init__(self, sources: int, weight: float = 1.0) -> None:
+        super().__init__()
+        note_single_source(self, sources)
+        self.weight = checked("weight", weight)
 
 
 class DelayedPenalty(Algorithm):

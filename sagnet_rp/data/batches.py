@@ -85,7 +85,7 @@ class TrainingBatches(Dataset[RawBatch]):
         if (settings.augment.start_size or 0) > settings.size:
             raise UserError(f"data.augment.start_size must be at most data.size, which is {settings.size}")
         self.settings, self.preprocessing, self.seed, self.stylize = settings, preprocessing, seed, stylize
-        self.share = settings.per_domain * (settings.single_source_factor if len(split.train) == 1 else 1)
+        self.share = settings.share(len(split.train))
         self.stores = open_stores(files, split, settings)
         self.on_device: DeviceStore | None = None
         self.rows, self.labels, self.samplers = [], [], []

@@ -49,7 +49,7 @@ def choose_domains(dataset: Dataset, settings: DataSettings) -> tuple[list[str],
 def make_split(dataset: Dataset, settings: DataSettings, earlier: Sides | None = None) -> Split:
     """Pictures that have a side from `earlier` runs keep it, and none that was trained on is scored."""
     sources, targets = choose_domains(dataset, settings)
-    settings.check_batch(settings.per_domain * (len(sources) if len(sources) > 1 else settings.single_source_factor))
+    settings.check_batch(len(sources) * settings.share(len(sources)))
     pinned = earlier.validates([sample for name in sources for sample in dataset.by_domain[name]]) if earlier else {}
     if settings.split == "domainbed":
         split = _keeping_sides(_domainbed_split(dataset, sources, targets, settings.split_seed), pinned)

@@ -31,6 +31,9 @@ class Plugin:
             raise UserError(f"{setting}.class: {settings.class_name} is no subclass of sagnet_rp.{base.__name__}")
         self.kind: Any = kind
 
+    def takes(self, argument: str) -> bool:
+        return argument in inspect.signature(self.kind).parameters
+
     def build(self, **offered: Any) -> Any:
         """An instance from the config's `args`, and from whatever of `offered` the constructor names."""
         own_constructor = self.kind.__init__ is not nn.Module.__init__

@@ -114,6 +114,12 @@ def classifier_of(backbone: Any) -> Any:
     return classifiers(backbone)[0]
 
 
+def classifier_prefixes(backbone: Any) -> tuple[str, ...]:
+    """What the classifiers' keys in the state dict begin with."""
+    heads = classifiers(backbone)
+    return tuple(f"{name}." for name, module in backbone.named_modules() if module in heads)
+
+
 def start_backbone(settings: ModelSettings, classes: Sequence[str] | int, size: int) -> Start:
     """Weights that cannot be had are an error, never a random start.
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from sagnet_rp.data.contents import content_hashes
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.hardware import autocast, exact_float32
-from sagnet_rp.models.backbones import classifiers
+from sagnet_rp.models.backbones import classifier_prefixes
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.models.feature_store import FeatureStore
 
@@ -74,8 +74,7 @@ class FrozenFeatures:
 
 def _weights_digest(backbone: Any) -> str:
     """A checksum of every tensor but the classifier's. A CRC for each is several times quicker than one SHA-256."""
-    heads = classifiers(backbone)
-    skipped = tuple(f"{name}." for name, module in backbone.named_modules() if module in heads)
+    skipped = classifier_prefixes(backbone)
     sums = [
         (name, tuple(tensor.shape), zlib.crc32(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data))
         for name, tensor in backbone.state_dict().items()

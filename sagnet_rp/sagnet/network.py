@@ -7,6 +7,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from sagnet_rp.matching import Matcher, adain, efdm, rms_rescale
+from sagnet_rp.models.backbones import classifiers
 from sagnet_rp.models.split import skipped_tokens, split_backbone
 from sagnet_rp.rp import RandomProjection
 from sagnet_rp.sagnet.randomization import ContentRandomization, StyleRandomization
@@ -75,8 +76,7 @@ class SagNet(nn.Module):
 
     def _classifier_parameters(self) -> set[nn.Parameter]:
         """Those of the backbone's classifier, and of its copy in the style head."""
-        found = self.backbone.get_classifier()  # a distilled ViT has two
-        own = set(nn.ModuleList(found if isinstance(found, tuple) else [found]).parameters())
+        own = set(nn.ModuleList(classifiers(self.backbone)).parameters())
         if self.style_head is None:
             return own
         pairs = zip(self.content_head.parameters(), self.style_head.parameters(), strict=True)

@@ -90,6 +90,10 @@ class DataSettings(Settings):
         self.check_batch(self.per_domain)
         return self
 
+    def share(self, sources: int) -> int:
+        """Images from each of this many sources in a batch."""
+        return self.per_domain * (self.single_source_factor if sources == 1 else 1)
+
     def check_batch(self, images: int) -> None:
         if images * self.size**2 > MAX_BATCH_PIXELS:
             raise UserError(

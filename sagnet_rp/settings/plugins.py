@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from sagnet_rp.settings.base import Settings, Several
 from sagnet_rp.settings.classes import reference_to
@@ -42,11 +42,6 @@ class AlgorithmSettings(ClassSettings):
 
     class_name: str = Field(default="erm", alias="class")
     """A shipped name such as vrex or coral, module.Class, or file.py:Class."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _take_a_bare_class(cls, given: Any) -> Any:
-        return {"class": given} if isinstance(given, str | type) else given
 
     @field_validator("class_name")
     @classmethod

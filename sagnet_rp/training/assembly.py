@@ -12,7 +12,7 @@ from sagnet_rp.data.splits import Split
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import notice
 from sagnet_rp.hardware import pick_device
-from sagnet_rp.models.backbones import check_patches, classifiers, size_arguments
+from sagnet_rp.models.backbones import check_patches, classifier_prefixes, size_arguments
 from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.models.lora import add_lora, merge_lora
 from sagnet_rp.models.probe import SCALE, Space
@@ -34,9 +34,7 @@ class Tuned(Classifier):
         self.settings = settings
         self.start = plain_weights(model.backbone) if settings.blend else {}
         if fresh_classifier:
-            heads = tuple(
-                f"{name}." for name, part in self.backbone.named_modules() if part in classifiers(self.backbone)
-            )
+            heads = classifier_prefixes(self.backbone)
             self.start = {name: value for name, value in self.start.items() if not name.startswith(heads)}
 
     @torch.no_grad()

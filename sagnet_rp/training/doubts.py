@@ -32,13 +32,17 @@ def doubts_before(settings: TrainSettings) -> list[str]:
     return doubts
 
 
+def is_near_chance(balanced_accuracy: float, chance: float) -> bool:
+    return balanced_accuracy < chance + ABOVE_CHANCE * (1 - chance)
+
+
 def doubts_after(val: Mapping[str, Tensor], classes: Sequence[str], frozen: bool = False) -> list[str]:
     """From the sources' confusion matrices."""
     confusion = sum(val.values())
     assert isinstance(confusion, Tensor)
     present, predicted = int((confusion.sum(1) > 0).sum()), confusion.sum(0) / confusion.sum()
     balanced, chance = domain_scores(confusion)["balanced_accuracy"], 1 / present
-    if present == 1 or balanced >= chance + ABOVE_CHANCE * (1 - chance):
+    if present == 1 or not is_near_chance(balanced, chance):
         return []
     found = f"its balanced accuracy is {100 * balanced:.1f}%, where guessing gives {100 * chance:.1f}%"
     if predicted.max() >= ONE_CLASS:

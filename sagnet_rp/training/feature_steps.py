@@ -16,10 +16,8 @@ from sagnet_rp.models.feature_head import FeatureHead
 from sagnet_rp.models.probe import SCALE, Examples, Probe, Space
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.callbacks.averaging import WeightAverage
 from sagnet_rp.training.callbacks.board import TrainingBoard
-from sagnet_rp.training.callbacks.selection import Selection
-from sagnet_rp.training.callbacks.swad import SWAD
+from sagnet_rp.training.callbacks.selection import Selection, make_average
 from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
 from sagnet_rp.training.feed import TrainingData
 from sagnet_rp.training.plan import RunPlan
@@ -33,7 +31,7 @@ class FeatureBatches(Dataset[Batch]):
         data, self.seed, self.labels, self.domains = settings.data, settings.seed, examples.labels, examples.domains
         self.inputs = space(examples.with_views().features).unflatten(0, (len(self.labels), -1))
         self.rows = [np.flatnonzero(self.domains == source) for source in self.domains.unique()]
-        self.share = data.per_domain * (data.single_source_factor if len(self.rows) == 1 else 1)
+        self.share = data.share(len(self.rows))
         self.samplers = [
             Sampler(self.labels[rows].numpy(), data.balance_classes, self.seed, SAMPLING, source)
             for source, rows in enumerate(self.rows)
@@ -74,8 +72,7 @@ def train_on_features(
 
     batches: Any = FeatureBatches(examples, space, settings)
     lookup: Any = _Lookup(zip((sample.path for sample in members_of(split.val)), space(val.features), strict=True))
-    kind = SWAD if settings.average.kind == "swad" else WeightAverage
-    average = kind(head, settings, batches) if settings.average.kind != "none" else None
+    average = make_average(head, settings, batches)
     selection = Selection(Classifier("probe", head, plan.dataset.classes, lookup), split.val, settings, average)
     board = TrainingBoard(list(split.train), None, settings.trainer.log_every)
     callbacks = [FiniteGuard(), StepProgress(f"Training {settings.method}"), board, average, selection]

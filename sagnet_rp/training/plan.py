@@ -1,7 +1,6 @@
 """From settings to the parts of a run: its files, its classes and its model."""
 
 import copy
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -98,8 +97,7 @@ class RunPlan:
     def module_around(self, network: SagNet) -> TrainingModule:
         """The run's layers and algorithm, on this network."""
         backbone, sources = network.backbone, len(self.split.train)
-        wants_backbone = "backbone" in inspect.signature(self.algorithm.kind).parameters
-        start = copy.deepcopy(backbone) if wants_backbone else None
+        start = copy.deepcopy(backbone) if self.algorithm.takes("backbone") else None
         specs = [
             LayerSpec(name, place, plugin.build)
             for name, plugin in self.layers.items()

@@ -1,6 +1,5 @@
 """A run whose backbone stays frozen: a classifier is fitted to cached features, and scored on them."""
 
-import inspect
 import time
 from typing import Any
 
@@ -23,7 +22,7 @@ from sagnet_rp.training.plan import RunPlan
 def probe(plan: RunPlan) -> None:
     """It keeps no checkpoint: a stopped run goes on from the features that are cached."""
     started, settings, split, folder = time.monotonic(), plan.settings, plan.split, plan.folder
-    if "backbone" in inspect.signature(plan.algorithm.kind).parameters:
+    if plan.algorithm.takes("backbone"):
         raise UserError(
             "algorithm: it needs the backbone, and with model.tuning probe there are only the pooled features"
         )

@@ -14,11 +14,9 @@ from sagnet_rp.hardware import describe, pick_precision
 from sagnet_rp.models.classifier import Classifier, load_model
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.adaptation.guests import GuestBatches
-from sagnet_rp.training.callbacks.averaging import WeightAverage
 from sagnet_rp.training.callbacks.board import TrainingBoard
-from sagnet_rp.training.callbacks.selection import Selection
+from sagnet_rp.training.callbacks.selection import Selection, make_average
 from sagnet_rp.training.callbacks.steps import ResumePoint
-from sagnet_rp.training.callbacks.swad import SWAD
 from sagnet_rp.training.callbacks.watch import FiniteGuard, StepProgress
 from sagnet_rp.training.doubts import doubts_before
 from sagnet_rp.training.ending import finish
@@ -61,8 +59,7 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
     module, model = plan.build()
     batches = TrainingBatches(plan.dataset, split, settings.data, model.preprocessing, settings.seed, stylize)
     guests = GuestBatches(plan.new_pictures, batches, plan.dataset, plan.device) if plan.new_pictures else None
-    kind = SWAD if settings.average.kind == "swad" else WeightAverage
-    average = kind(model.backbone, settings, batches) if settings.average.kind != "none" else None
+    average = make_average(model.backbone, settings, batches)
     selection = Selection(model, split.val, settings, average)
     callbacks: list[Callback | None] = [
         FiniteGuard(),

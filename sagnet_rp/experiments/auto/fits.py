@@ -90,7 +90,7 @@ def _training_seconds(plan: RunPlan, parts: Parts) -> float:
     """For all trials and the final run, from a timed step of the bare backbone. A forward pass is a third of a step."""
     data, trainer, split = plan.settings.data, plan.settings.trainer, plan.split
     backbone = empty_backbone(plan.settings.model.backbone, 2, data.size).to(plan.device)
-    count = TIMED_IMAGES if plan.device.type == "cpu" else data.per_domain * data.single_source_factor
+    count = TIMED_IMAGES if plan.device.type == "cpu" else data.share(1)
     images = torch.zeros(count, 3, data.size, data.size, device=plan.device)
     for _ in range(2):  # the first warms up
         started = time.monotonic()
@@ -102,7 +102,7 @@ def _training_seconds(plan: RunPlan, parts: Parts) -> float:
     for left_out in [*left_out_sets(len(parts)), frozenset()]:
         train = parts.without(left_out)
         sources = len({sample.domain for sample in train})
-        batch = data.per_domain * (sources if sources > 1 else data.single_source_factor) * trainer.accumulate
+        batch = sources * data.share(sources) * trainer.accumulate
         scored = sum(len(parts.scored[part]) for part in left_out) or len(members_of(split.target))
         validated = len(parts.validating(train)) * (2 + trainer.max_steps // trainer.val_every)
         stepped += trainer.max_steps * batch + (scored + validated) / 3

@@ -9,7 +9,7 @@ from sagnet_rp.errors import first_few
 from sagnet_rp.experiments.auto.nested import Comparison, Confusions
 from sagnet_rp.experiments.auto.result import Estimate
 from sagnet_rp.settings.loading import Tree
-from sagnet_rp.training.doubts import ABOVE_CHANCE
+from sagnet_rp.training.doubts import is_near_chance
 from sagnet_rp.training.scores import domain_scores, summary_scores
 
 FEW_PICTURES = 100
@@ -44,7 +44,7 @@ def verdict(comparison: Comparison, named: Sequence[str]) -> Tree:
 def _doubts(comparison: Comparison, confusions: Confusions) -> Iterator[str]:
     parts, balanced = comparison.parts, summary_scores(confusions)["balanced_accuracy"]
     chance = 1 / int(torch.stack([*confusions.values()]).sum((0, 2)).count_nonzero())
-    if balanced < chance + ABOVE_CHANCE * (1 - chance):
+    if is_near_chance(balanced, chance):
         yield (
             f"The estimate is near chance: its balanced accuracy is {balanced:.1%}, where guessing gives {chance:.1%}. "
             "Check the labels, and that each class looks alike in every domain"

@@ -34,8 +34,6 @@ class NewPictures:
     def find(cls, run: TrainSettings, dataset: Dataset, split: Split) -> Self:
         settings = run.adaptation
         assert settings
-        if run.model.tuning == "probe":
-            raise UserError("adaptation needs a backbone that trains: change model.tuning, or use `sagnet-rp adapt`")
         if (settings.target_share or settings.shots) and not split.target:
             raise UserError("adaptation.target_share and adaptation.shots need a data.target with labels")
         target = "+".join(split.target or run.data.target)

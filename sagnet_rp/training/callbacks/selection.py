@@ -10,6 +10,7 @@ from pytorch_lightning import Trainer
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.data.dataset import Sample
 from sagnet_rp.data.splits import ByDomain
 from sagnet_rp.files.progress import notice
@@ -17,10 +18,16 @@ from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.callbacks.averaging import WeightAverage
 from sagnet_rp.training.callbacks.steps import StepCallback
+from sagnet_rp.training.callbacks.swad import SWAD
 from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 from sagnet_rp.training.scoring import labels_of
 
 KEPT_BYTES = 256e6  # validation images are decoded once if they take less than this
+
+
+def make_average(backbone: nn.Module, settings: TrainSettings, batches: TrainingBatches) -> WeightAverage | None:
+    kind = SWAD if settings.average.kind == "swad" else WeightAverage
+    return kind(backbone, settings, batches) if settings.average.kind != "none" else None
 
 
 class Selection(StepCallback):
