@@ -85,6 +85,15 @@ def test_a_student_learns_its_teachers_labels_and_resumes_exactly(tiny, tiny_run
     assert (directions[0] @ directions[1].T).amax(1).min() > 1 - 1e-5  # the same logits, at some temperature
 
 
+def test_a_teacher_may_know_no_label_that_its_student_is_scored_on(tiny, tmp_path):
+    train(tiny, adaptation={"shots": 2}, out=tmp_path)
+    student = {"target_share": 1, "teacher": tmp_path}
+    with pytest.raises(UserError, match="learnt the labels of 3 pictures"):
+        RunPlan.make(load_settings(TrainSettings, tiny, adaptation=student | {"shots": 1}))
+    plan = RunPlan.make(load_settings(TrainSettings, tiny, adaptation=student | {"shots": 2}))
+    assert len(plan.split.target["sketch"]) == 15
+
+
 def test_mistakes_are_named(tiny, tiny_run, pictures, tmp_path):
     for settings, message in [
         ({"adaptation": {"per_batch": 2}}, "no unlabelled pictures"),

@@ -52,6 +52,8 @@ class NewPictures:
                 "or for a benchmark --adaptation.target_share 0.5"
             )
         teacher = Teacher(_place(settings.teacher, target), dataset, split) if settings.teacher else None
+        if teacher:
+            _check_unlearnt(teacher, split, labelled)
         return cls(settings, unlabelled, labelled, teacher, read.broken)
 
     def inputs(self) -> dict[str, str]:
@@ -83,6 +85,17 @@ def scored_targets(targets: ByDomain, adaptation: Mapping[str, Any] | None) -> B
         if not kept[domain]:
             raise UserError(f"adaptation learns the label of every picture of {domain!r}, which leaves none to score")
     return kept
+
+
+def _check_unlearnt(teacher: Teacher, split: Split, labelled: Mapping[str, Sample]) -> None:
+    """A teacher may know a target picture's label only if the student is given it too, and so is not scored on it."""
+    if learnt := set((teacher.result.adaptation or {}).get("labelled", ())):
+        keys = content_hashes([sample.path for sample in members_of(split.target)])
+        if count := sum(key[:MARK] in learnt and key not in labelled for key in keys):
+            raise UserError(
+                f"adaptation.teacher: {teacher.folder.path} learnt the labels of {count} pictures that this run would "
+                "be scored on. Give it the same adaptation.shots and adaptation.labelled, or take another teacher"
+            )
 
 
 def _place(path: str, target: str) -> Path:
