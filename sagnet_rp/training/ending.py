@@ -27,18 +27,18 @@ LIBRARIES = ("torch", "torchvision", "pytorch-lightning", "timm", "numpy", "pill
 def finish(
     plan: RunPlan,
     model: Classifier,
-    logits_of: Callable[[ByDomain], dict[str, Tensor]],
+    val_logits: dict[str, Tensor],
+    target_logits: dict[str, Tensor],
     seconds: Callable[[], float],
     **fitted: Any,
 ) -> None:
     """The only place where a run's model meets the targets' labels: after the choice is made and saved.
 
+    Of the targets' logits only the best class counts.
     `fitted` are the result's keys that only the fit knows: `selected_step`, `precision` and any others.
     """
     settings, split, new = plan.settings, plan.split, plan.new_pictures
-    val_logits = logits_of(split.val)
     val = confusions_of(val_logits, split.val, model.classes)
-    target_logits = logits_of(split.target)
     target = confusions_of(target_logits, split.target, model.classes)
     calibrate(model, split.val, val_logits).save(plan.folder.path)
     known: dict[str, Any] = {

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from sagnet_rp.data.preprocessing import Preprocessing
 from sagnet_rp.data.splits import ByDomain, members_of
@@ -17,12 +19,10 @@ from sagnet_rp.models.features import FrozenFeatures
 from sagnet_rp.models.probe import Anchor, Examples, fit_probe
 from sagnet_rp.models.text import text_anchor
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.close_calls import settled
 from sagnet_rp.training.probe_choice import Choice, choose_penalty
 from sagnet_rp.training.scoring import labels_of
 from sagnet_rp.training.views import Views
-
-CLOSE_CALL = 0.05
-"""Half precision is taken to decide no picture whose two best logits differ by under this share of their spread."""
 
 
 class Frozen:
@@ -74,7 +74,8 @@ class Frozen:
     def choose(self, examples: Examples, val: Examples | None = None) -> Choice:
         settings = self.settings
         fitting = self.start, settings.data.balance_classes, settings.selection.metric
-        return choose_penalty(examples, len(self.classes), settings.model.probe.penalties, *fitting, val)
+        cache = settings.data.cache != "none"
+        return choose_penalty(examples, len(self.classes), settings.model.probe.penalties, *fitting, val, cache)
 
     def fit(self, examples: Examples, val: Examples | None = None) -> tuple[nn.Linear, Choice]:
         """A classifier for the raw features. `val` chooses its penalty only where there is one domain."""
@@ -84,13 +85,11 @@ class Frozen:
     @torch.no_grad()
     def logits(self, domains: ByDomain) -> dict[str, Tensor]:
         """The model's, from cached features. Close calls are made again in float32, as `evaluate` makes them."""
+        return {domain: self._logits([sample.path for sample in samples]) for domain, samples in domains.items()}
+
+    def _logits(self, paths: Sequence[Path | str]) -> Tensor:
         weight, bias = self.classifier.weight.cpu(), self.classifier.bias.cpu()
-        found = {}
-        for domain, samples in domains.items():
-            found[domain] = logits = nn.functional.linear(self.features([s.path for s in samples]), weight, bias)
-            if self.features.precision != "float32":
-                first, second = logits.topk(2).values.T
-                if close := (first - second < CLOSE_CALL * logits.std(1).mean()).nonzero()[:, 0].tolist():
-                    exact = self.features([samples[row].path for row in close], "float32")
-                    logits[close] = nn.functional.linear(exact, weight, bias)
-        return found
+        logits = linear(self.features(paths), weight, bias)
+        if self.features.precision == "float32":
+            return logits
+        return settled(logits, lambda rows: linear(self.features([paths[r] for r in rows], "float32"), weight, bias))

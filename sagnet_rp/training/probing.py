@@ -52,7 +52,8 @@ def probe(plan: RunPlan) -> None:
         frozen.model.save(folder.selected)
         scores = {f"{penalty:g}": score for penalty, score in choice.scores.items()}
         fitted |= {"precision": precision, "probe": {"penalty": choice.penalty, "scores": scores}}
-        finish(plan, frozen.model, frozen.logits, lambda: time.monotonic() - started, **fitted)
+        logits = frozen.logits(split.val), frozen.logits(split.target)
+        finish(plan, frozen.model, *logits, lambda: time.monotonic() - started, **fitted)
 
 
 def takes_steps(plan: RunPlan) -> bool:

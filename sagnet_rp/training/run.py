@@ -25,7 +25,7 @@ from sagnet_rp.training.guard import holding
 from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.probing import probe
 from sagnet_rp.training.run_folder import RunResult, read_result
-from sagnet_rp.training.scoring import logits_by_domain
+from sagnet_rp.training.scoring import logits_by_domain, quick_logits
 from sagnet_rp.training.stylized import batch_stylizer
 from sagnet_rp.training.trainer import fit, make_trainer
 
@@ -88,7 +88,8 @@ def _fit_and_score(plan: RunPlan, watchers: Watchers | None) -> None:
         finish(
             plan,
             saved,
-            lambda domains: logits_by_domain(saved, domains, plan.device),
+            logits_by_domain(saved, split.val, plan.device),
+            quick_logits(saved, split.target, plan.device, precision),
             lambda: resume.seconds,
             selected_step=selection.best["step"],
             precision=precision,

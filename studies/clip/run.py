@@ -1,7 +1,6 @@
 """`python run.py ARGUMENTS` is `sagnet-rp sweep ARGUMENTS --keep none`, for this study's runs alone.
 
-They all have the same features, and the same choice of penalty for a target. So those are computed once, and no model
-is written.
+They all have the same features. So those are read once, and no model is written.
 """
 
 import sys
@@ -9,17 +8,6 @@ import sys
 from sagnet_rp.cli.main import main
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.training.frozen import Frozen
-
-
-def remember(name, key):
-    compute, known = getattr(Frozen, name), {}
-
-    def remembered(frozen, *args, **options):
-        if (question := key(frozen, *args)) not in known:
-            known[question] = compute(frozen, *args, **options)
-        return known[question]
-
-    setattr(Frozen, name, remembered)
 
 
 class Features:
@@ -36,6 +24,5 @@ class Features:
 
 
 first_features, Frozen.features = Frozen.features.func, Features()
-remember("choose", lambda frozen, *_: tuple(frozen.settings.data.sources))
 Classifier.save = lambda *_, **__: None
 sys.exit(main(["sweep", *sys.argv[1:], "--keep=none", "--trainer.precision=float32"]))

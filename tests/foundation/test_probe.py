@@ -62,3 +62,24 @@ def test_leaving_a_source_out_distrusts_a_shortcut_that_validation_rewards():
     one = examples[domains == 0]
     assert choose_penalty(one[:200], 2, [0.01, 1e6], start, val=one[200:]).penalty == 0.01
     assert choose_penalty(examples, 2, [1e8, 1e9], start).penalty == 1e9  # a tie
+
+
+def test_a_choice_is_made_once_for_the_same_question(monkeypatch, empty_cache):
+    torch.manual_seed(0)
+    labels, domains = torch.arange(60) % 2, torch.arange(60) // 30
+    features = torch.randn(60, 4) + labels[:, None]
+    asked = {"examples": Examples(features, labels, domains), "classes": 2, "penalties": [0.1, 1e3]}
+    changes = [
+        {},
+        {"examples": Examples(features.flip(0), labels, domains)},
+        {"examples": Examples(features, labels.sort().values.roll(15), domains)},
+        {"examples": Examples(features, labels, domains, views=torch.randn(60, 1, 4))},
+        {"start": Anchor(torch.randn(2, 4), torch.zeros(2))},
+        {"penalties": [0.1, 10.0]},
+        {"metric": "worst_domain"},
+        {"balance_classes": True},
+    ]
+    fresh = [choose_penalty(**asked | change) for change in changes]
+    assert [choose_penalty(**asked | change, cache=True) for change in changes] == fresh
+    monkeypatch.setattr(Probe, "fit", lambda *_: pytest.fail("a probe was fitted again"))
+    assert [choose_penalty(**asked | change, cache=True) for change in changes] == fresh

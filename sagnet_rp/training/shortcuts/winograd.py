@@ -103,7 +103,7 @@ class WinogradConv(nn.Conv2d):
         return (
             type(module) is nn.Conv2d
             and (module.kernel_size, module.stride, module.padding) == ((3, 3), (1, 1), (1, 1))
-            and (module.dilation, module.groups, module.padding_mode, module.bias) == ((1, 1), 1, "zeros", None)
+            and (module.dilation, module.groups, module.padding_mode) == ((1, 1), 1, "zeros")
             and min(module.in_channels, module.out_channels) >= FEWEST_CHANNELS
         )
 
@@ -113,4 +113,5 @@ class WinogradConv(nn.Conv2d):
         exact = images.is_cpu and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if not (self.training and exact and repays):
             return super().forward(images)
-        return _Convolution.apply(images.view_as(images), self.weight.view_as(self.weight))  # no leaves, to ask about
+        maps = _Convolution.apply(images.view_as(images), self.weight.view_as(self.weight))  # no leaves, to ask about
+        return maps if self.bias is None else maps.add_(self.bias[:, None, None])
