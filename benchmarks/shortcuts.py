@@ -1,6 +1,6 @@
-"""A SagNet step on a CPU (ResNet-18, 224 px, 32 images) with and without Winograd and the stem that pools first.
+"""A SagNet step on a CPU (ResNet-18, 224 px, 32 images) plain, with the shortcuts, and compiled in their place.
 
-It counts CPU time, in which a busy machine matters less, and the two take their steps in turn.
+It counts CPU time, in which a busy machine matters less, and the three take their steps in turn.
 """
 
 import statistics
@@ -24,8 +24,9 @@ IMAGES = 32
 
 def run(device: torch.device, precision: str) -> Iterator[Row]:
     if device.type == "cpu":
-        (plain, short), _ = isolated(_cpu_seconds, precision)
+        (plain, short, compiled), _ = isolated(_cpu_seconds, precision)
         yield ratio("CPU time of a step with the shortcuts over without", short, plain)
+        yield ratio("CPU time of a compiled step over one with the shortcuts", compiled, short)
 
 
 def _cpu_seconds(precision: str) -> list[float]:
@@ -33,10 +34,10 @@ def _cpu_seconds(precision: str) -> list[float]:
     images = torch.randn(IMAGES, 3, 224, 224).contiguous(memory_format=torch.channels_last)
     labels = torch.randint(7, (IMAGES,))
 
-    def build(shortcuts: bool) -> TrainingModule:
+    def build(shortcuts: bool, compiled: bool = False) -> TrainingModule:
         with nullcontext() if shortcuts else patch("sagnet_rp.training.module.take_shortcuts"):
             network = SagNet(timm.create_model("resnet18", num_classes=7, zero_init_last=False))
-            return TrainingModule(network, TrainSettings())
+            return TrainingModule(network, TrainSettings.model_validate({"trainer": {"compile": compiled}}))
 
     def step(module: TrainingModule) -> float:
         module.zero_grad()
@@ -46,6 +47,6 @@ def _cpu_seconds(precision: str) -> list[float]:
         module.backward(loss)
         return time.process_time() - start
 
-    modules = build(False), build(True)
+    modules = build(False), build(True), build(False, compiled=True)
     _, *turns = ([step(module) for module in modules] for _ in range(4))
     return [statistics.median(times) for times in zip(*turns, strict=True)]
