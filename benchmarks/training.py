@@ -1,6 +1,8 @@
 """A SagNet step on PACS (ResNet-18, 224 px, 96 images, data included) beside the textbook loop, ERM and RP."""
 
+import os
 from collections.abc import Iterator
+from unittest.mock import patch
 
 import torch
 
@@ -9,6 +11,7 @@ from benchmarks.measure import Row, ratio
 from benchmarks.training_loops import data, training
 from benchmarks.training_textbook import textbook
 from benchmarks.turns import Contender, race
+from sagnet_rp.allocator import compact_heap_variables
 
 SOURCES = ("art_painting", "cartoon", "photo")
 
@@ -39,6 +42,13 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         yield ratio("our peak memory over the textbook's", sagnet.last.peak_gb, baseline.last.peak_gb, "GB", at_most=1)
 
         if on_cpu:
+            with patch.dict(os.environ, compact_heap_variables()), Contender(training, ["pacs/sagnet"], changes) as job:
+                race([job], 4)  # the heap settles
+                ours, compact = race([sagnet, job], 3)
+            yield ratio("step of a sweep's job over ours", compact, ours)
+            peaks = job.last.peak_gb, baseline.last.peak_gb
+            yield ratio("peak memory of a sweep's job over the textbook's", *peaks, "GB", at_most=1)
+
             with Contender(textbook, sources, device, True) as baseline:
                 race([baseline], 2)  # warm-up
                 ours, theirs = race([sagnet, baseline], 3)

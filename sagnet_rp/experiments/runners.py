@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from sagnet_rp.allocator import compact_heap_variables
 from sagnet_rp.analysis.callback import watchers
 from sagnet_rp.errors import UserError, describe
 from sagnet_rp.experiments import process
@@ -58,6 +59,8 @@ def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
     free = places * min(per_device, len(jobs))
     variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (len(places) * per_device)))}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # a job finds the modules that we found
+    if device.type == "cpu":  # a GPU waits on small allocations, which those caches speed up
+        variables |= compact_heap_variables()
     queue = deque(jobs)
     running: dict[subprocess.Popen[bytes], tuple[Job, str | None]] = {}
     try:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from sagnet_rp.experiments import process, runners
 
@@ -62,6 +63,17 @@ def test_a_killed_sweep_takes_its_job_and_the_jobs_workers_along(stand_in, tmp_p
         assert all(map(alive, pids))
         sweep.kill()
     eventually(lambda: not any(map(alive, pids)))
+
+
+@pytest.mark.parametrize(
+    ("device", "ours"), [("cpu", "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:"), ("cuda:0", "")]
+)
+def test_a_job_on_a_cpu_starts_with_a_compact_heap(stand_in, job, monkeypatch, device, ours):
+    Path("sagnet_rp/__main__.py").write_text("import os; print(os.environ['GLIBC_TUNABLES'], end='')")
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
+    monkeypatch.setattr(runners, "pick_device", lambda _: torch.device(device))
+    assert [*runners.run_beside([job], 1)] == [(job, None)]
+    assert (job.folder / process.LOG).read_text() == f"{ours}glibc.malloc.arena_max=2"
 
 
 def interrupting(monkeypatch, when, action):
