@@ -4,6 +4,7 @@ Batch norm and ReLU keep the order of a channel's values, or reverse it where th
 the max pooling, on a quarter of the values, if the statistics are still those of all.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,6 +18,12 @@ FEWEST_VALUES = 2**22
 PART_VALUES = 2**22
 
 
+def _in_parts(maps: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """A few images at a time, so that temporaries stay small."""
+    images = max(1, PART_VALUES // maps[0].numel())
+    return zip(*(tensor.split(images) for tensor in (maps, *others)), strict=True)
+
+
 class _PoolAndMoments(torch.autograd.Function):
     """Each window's greatest value, or least where `signs` is -1, and each channel's mean and biased variance."""
 
@@ -24,8 +31,7 @@ class _PoolAndMoments(torch.autograd.Function):
     def forward(ctx: Any, maps: Tensor, signs: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor, Tensor]:
         moments = torch.batch_norm_update_stats(maps, norm.running_mean, norm.running_var, norm.momentum or 0)
         mean, variance = (moment[:, None, None].clone() for moment in moments)
-        parts = maps.split(max(1, PART_VALUES // maps[0].numel()))
-        found = (F.max_pool2d(part * signs, **POOL, return_indices=True) for part in parts)
+        found = (F.max_pool2d(part * signs, **POOL, return_indices=True) for (part,) in _in_parts(maps))
         pooled, places = zip(*((values.mul_(signs), places.int()) for values, places in found), strict=True)
         ctx.save_for_backward(maps, torch.cat(places), mean)
         return torch.cat(pooled), mean, variance
@@ -36,7 +42,8 @@ class _PoolAndMoments(torch.autograd.Function):
         count = maps.numel() // maps.shape[1]
         slope = 2 * of_variance / count
         gradient = torch.addcmul((of_mean / count - slope * mean).to(maps.dtype), maps, slope.to(maps.dtype))
-        gradient.flatten(2).mT.scatter_add_(1, places.flatten(2).mT.long(), of_pooled.flatten(2).mT)
+        for part, winners, values in _in_parts(gradient, places, of_pooled):  # in bf16, this copies `part` to float32
+            part.flatten(2).mT.scatter_add_(1, winners.flatten(2).mT.long(), values.flatten(2).mT)
         return gradient, None, None
 
 
