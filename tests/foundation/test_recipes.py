@@ -61,9 +61,10 @@ def test_real_clip_gives_the_similarities_of_open_clip(shared):
     torch.testing.assert_close(shared_space @ frozen.start.weight.T, 100 * images @ text.T, atol=1e-2, rtol=0)
 
 
-def test_the_page_shows_the_stored_results():
+@pytest.mark.parametrize(("study", "count"), [("foundation", 5), ("lora", 4)])
+def test_the_page_shows_the_stored_results(study, count):
     root = Path(__file__).parents[2]
-    (table,) = report(root / "studies/foundation/results").tables
-    _, _, *rows = table.to_markdown().split("\n\n")[1].splitlines()
+    tables = report(root / "studies" / study / "results").tables
+    rows = [row for table in tables for row in table.to_markdown().split("\n\n")[1].splitlines()[2:]]
     page = (root / "docs/foundation.md").read_text()
-    assert len(rows) == 4 and all(row.replace("**", "") in page for row in rows)
+    assert len(rows) == count and all(row.replace("**", "") in page for row in rows)
