@@ -5,7 +5,8 @@ import pytest
 from sagnet_rp import report
 
 ROOT = Path(__file__).parents[2]
-FINE_TUNED = [f"pacs/{name}" for name in ("erm", "sagnet", "sagnet_rms", "sagnet_rp", "sagnet_rp_paper")]
+METHODS = ("erm", "sagnet", "sagnet_rms", "sagnet_rp", "sagnet_rp_paper", "no_sr", "no_adversary")
+FINE_TUNED = [f"pacs/{name}" for name in (*METHODS, "mixstyle", "efdmix", "dsu")]
 
 
 @pytest.mark.parametrize(
