@@ -5,8 +5,21 @@ import pytest
 from sagnet_rp import report
 
 ROOT = Path(__file__).parents[2]
-METHODS = ("erm", "sagnet", "sagnet_rms", "sagnet_rp", "sagnet_rp_paper", "no_sr", "no_adversary")
-FINE_TUNED = [f"pacs/{name}" for name in (*METHODS, "mixstyle", "efdmix", "dsu")]
+FINE_TUNED = [
+    f"pacs/{name}"
+    for name in (
+        "erm",
+        "sagnet",
+        "sagnet_rms",
+        "sagnet_rp",
+        "sagnet_rp_paper",
+        "no_sr",
+        "no_adversary",
+        "mixstyle",
+        "efdmix",
+        "dsu",
+    )
+]
 
 
 @pytest.mark.parametrize(

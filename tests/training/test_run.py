@@ -11,6 +11,7 @@ from sagnet_rp import load_model
 from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.settings.loading import shipped_configs
 from sagnet_rp.training.callbacks.selection import Selection
+from sagnet_rp.training.close_calls import AT_ONCE
 from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
 
 TESTED_ELSEWHERE = ("decoder/", "imagenet16", "methods/stylized", "pacs/student")  # they need files of their own
@@ -75,7 +76,7 @@ def test_no_target_image_reaches_training_or_selection(cli, tiny, pictures, tmp_
     flags = ["train", "-c", tiny, "--average.kind", "ema", "--average.norm_batches", 2, "--json"]
     with torch.nn.modules.module.register_module_forward_pre_hook(watch):
         first = cli(*flags, "--data.root", black, "--out", tmp_path / "a").json
-    assert seen[False] == 0 and 21 <= seen[True] <= 2 * 21  # each once, and the close calls again
+    assert seen == {False: 0, True: 21 + AT_ONCE}  # each once, and the first round of close calls again
     second = cli(*flags, "--out", tmp_path / "b").json
     assert (first["val_scores"], first["selected_step"]) == (second["val_scores"], second["selected_step"])
     torch.testing.assert_close(*(load_model(tmp_path / name).state_dict() for name in "ab"), rtol=0, atol=0)
