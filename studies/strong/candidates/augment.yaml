@@ -1,0 +1,3 @@
+base: start.yaml
+data:
+  augment: {trivial: 1, randconv: 0.5, grayscale: 0.1}

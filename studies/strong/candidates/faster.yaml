@@ -1,0 +1,2 @@
+base: augment.yaml
+optimizer: {lr: 3e-4}
