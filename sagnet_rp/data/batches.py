@@ -168,17 +168,20 @@ class TrainingBatches(Dataset[RawBatch]):
 
 @dataclass(frozen=True)
 class _Growing(Dataset[RawBatch]):
-    """Each size below the full one gets an equal part of the batches before `full_size_from`."""
+    """The batches of a run, each at the size that is due."""
 
     batches: TrainingBatches
     length: int
 
     def __getitem__(self, number: int) -> RawBatch:
-        size, augment = self.batches.settings.size, self.batches.settings.augment
-        smaller, early = range(augment.start_size or size, size, SIZE_STEP), int(augment.full_size_from * self.length)
-        return self.batches.draw(
-            number, smaller[number * len(smaller) // early] if smaller and number < early else size
-        )
+        return self.batches.draw(number, size_due(self.batches.settings, number, self.length))
+
+
+def size_due(settings: DataSettings, number: int, length: int) -> int:
+    """Of `length` batches, each size below the full one gets an equal part of those before `full_size_from`."""
+    size, augment = settings.size, settings.augment
+    smaller, early = range(augment.start_size or size, size, SIZE_STEP), int(augment.full_size_from * length)
+    return smaller[number * len(smaller) // early] if smaller and number < early else size
 
 
 def _crops_follow_aspect(settings: DataSettings) -> bool:

@@ -5,6 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from torch.utils.module_tracker import ModuleTracker
 
 from sagnet_rp import SagNet
+from sagnet_rp.data.batches import size_due
 from sagnet_rp.errors import UserError
 from sagnet_rp.models.backbones import empty_backbone
 from sagnet_rp.settings.loading import resolve
@@ -54,22 +55,39 @@ def test_each_loss_reaches_only_its_own_parameters(config):
     assert all(gradient.abs().sum() > 0 for name, gradient in full.items() if name.startswith("style_head"))
 
 
-def test_no_unused_gradient_is_computed(monkeypatch):
+@pytest.fixture
+def flops(monkeypatch):
+    """Those of a config's first step, on four pictures of 64 px."""
     for method in ("__enter__", "__exit__"):  # the counter's breakdown by module cannot follow autograd.grad
         monkeypatch.setattr(ModuleTracker, method, lambda *args: None)
 
-    def flops(config):
-        module = module_for(config, "resnet18")
+    def count(config, **changes):
+        module = module_for(config, "resnet18", **changes)
         with FlopCounterMode(display=False) as counter:
             gradients(module)
         return counter.get_total_flops()
 
+    return count
+
+
+def test_no_unused_gradient_is_computed(flops):
     # ResNet-18's forward GMACs at 224 px. An entry is the convolutions that meet a part's input.
     extractor, extractor_entry, head, head_entry = 0.9915, 0.1180, 0.8221, 0.0642
     erm = 3 * (extractor + head) - extractor_entry
     style = 3 * head - head_entry
     adversary = head + extractor - extractor_entry
     assert flops("pacs/sagnet") / flops("pacs/erm") == pytest.approx((erm + style + adversary) / erm, abs=0.001)
+
+
+def test_the_strong_recipe_takes_a_tenth_of_the_authors_arithmetic(flops):
+    def of_a_run(config):
+        settings = resolve(TrainSettings, [config], {})
+        data, steps, every = settings.data, settings.trainer.max_steps, settings.model.adversary.every
+        whole, content = flops(config), flops(config, **{"model.adversary.weight": 0})
+        costs = (size_due(data, n, steps) ** 2 * (content if n % every else whole) for n in range(steps))
+        return data.per_domain * sum(costs)
+
+    assert of_a_run("pacs/strong") / of_a_run("pacs/sagnet") == pytest.approx(0.10, abs=0.005)
 
 
 def test_frozen_norm_keeps_its_statistics():

@@ -29,6 +29,12 @@ FINE_TUNED = [
         (["clip"], "erm", "docs/results.md"),
         (["pacs/best", "pacs/erm_extras"], None, "studies/pacs/README.md"),
         (["tuning/results"], None, "studies/tuning/README.md"),
+        ([f"strong/explored/{name}" for name in ("start", "augment", "faster")], None, "studies/strong/README.md"),
+        (
+            [f"strong/explored/{name}" for name in ("strides", "colours", "noise", "sgd")],
+            None,
+            "studies/strong/README.md",
+        ),
     ],
 )
 def test_the_docs_show_the_stored_results(studies, baseline, page):

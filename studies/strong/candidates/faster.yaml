@@ -1,2 +1,3 @@
+# Three times the learning rate.
 base: augment.yaml
 optimizer: {lr: 3e-4}
