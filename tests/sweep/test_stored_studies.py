@@ -26,7 +26,7 @@ FINE_TUNED = [
     ("studies", "baseline", "page"),
     [
         (FINE_TUNED, "erm", "docs/results.md"),
-        (["strong/results"], None, "docs/results.md"),
+        (["strong/results"], "strong", "docs/results.md"),
         (["clip"], "erm", "docs/results.md"),
         (["pacs/best", "pacs/erm_extras"], None, "studies/pacs/README.md"),
         (["tuning/results"], None, "studies/tuning/README.md"),
