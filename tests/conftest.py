@@ -144,7 +144,6 @@ def tiny(pictures, tmp_path_factory):
         "model": {"backbone": "test_resnet", "weights": "random"},
         "trainer": {"max_steps": 4, "val_every": 2, "save_every": 2, "log_every": 1},
     }
-    overlay["data"]["augment"] = {"start_size": None}  # these pictures cannot start any smaller
     overlay["trainer"] |= {"device": "cpu", "precision": "float32"}
     path = tmp_path_factory.mktemp("configs") / "tiny.yaml"
     path.write_text(json.dumps(overlay))

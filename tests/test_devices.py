@@ -48,6 +48,8 @@ def step(tiny, tmp_path):
 @pytest.mark.parametrize("config", one_config_of_each_kind())
 def test_a_step_of_every_shipped_config_stays_on_the_device(step, config, request):
     shipped, small = resolve(TrainSettings, [config]), {"model.text.enabled": False}
+    if shipped.data.augment.start_size:
+        small["data.augment.start_size"] = 32  # the size of the tiny pictures
     if shipped.model.backbone.startswith("vit"):
         small["model.backbone"] = "test_vit"
     if shipped.adaptation and shipped.adaptation.teacher:

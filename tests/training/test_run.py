@@ -23,7 +23,8 @@ TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(TE
 
 @pytest.mark.parametrize("config", TRAINING_CONFIGS)
 def test_every_shipped_config_runs(cli, tiny, tmp_path, config):
-    result = cli("train", "-c", config, tiny, "--trainer.max_steps", 2, "--out", tmp_path, "--json").json
+    short = ("--trainer.max_steps", 2, "--data.augment.start_size", "none")  # tiny pictures cannot start smaller
+    result = cli("train", "-c", config, tiny, *short, "--out", tmp_path, "--json").json
     assert result == json.loads((tmp_path / "result.json").read_text())
     assert list(result["target_accuracy"]) == ["sketch"] and result["selected_step"] == 2
     assert "/" not in config or result["method"] == OTHER_NAMES.get(config, config.split("/")[1])
