@@ -49,8 +49,10 @@ def test_quick_scoring_predicts_what_float32_does(precision, tiny_run, pictures,
     monkeypatch.setattr(hardware, "has_native_bf16", lambda _: True)
     model, cpu = load_model(tiny_run), torch.device("cpu")
     domains = {"all": [Sample(path, "", "", "") for path in sorted(pictures.rglob("*.png"))]}
-    head = model.backbone.get_classifier()
-    head.bias.data -= logits_by_domain(model, domains, cpu)["all"].mean(0) - 50  # too large for bf16 to tell apart
+    logits = logits_by_domain(model, domains, cpu)["all"]
+    best, second = (logits - logits.mean(0)).topk(2).values.T
+    offset = 512 * (best - second).median()  # bf16's steps there are over twice the median lead, whatever was learnt
+    model.backbone.get_classifier().bias.data += offset - logits.mean(0)
     exact = logits_by_domain(model, domains, cpu)["all"].argmax(1)
     assert not torch.equal(logits_by_domain(model, domains, cpu)["all"].bfloat16().argmax(1), exact)
     assert torch.equal(quick_logits(model, domains, cpu, precision)["all"].argmax(1), exact)
