@@ -53,6 +53,7 @@ def test_quick_scoring_predicts_what_float32_does(precision, tiny_run, pictures,
     best, second = (logits - logits.mean(0)).topk(2).values.T
     offset = 512 * (best - second).median()  # bf16's steps there are over twice the median lead, whatever was learnt
     model.backbone.get_classifier().bias.data += offset - logits.mean(0)
-    exact = logits_by_domain(model, domains, cpu)["all"].argmax(1)
-    assert not torch.equal(logits_by_domain(model, domains, cpu)["all"].bfloat16().argmax(1), exact)
+    shifted = logits_by_domain(model, domains, cpu)["all"]
+    exact = shifted.argmax(1)
+    assert not torch.equal(shifted.bfloat16().argmax(1), exact)
     assert torch.equal(quick_logits(model, domains, cpu, precision)["all"].argmax(1), exact)
