@@ -27,7 +27,7 @@ FINE_TUNED = [
     [
         (FINE_TUNED, "erm", "docs/results.md"),
         (["strong/results"], "strong", "docs/results.md"),
-        (["quarter"], None, "docs/results.md"),
+        (["quarter"], "erm", "docs/results.md"),
         (["clip"], "erm", "docs/results.md"),
         (["pacs/best", "pacs/erm_extras"], None, "studies/pacs/README.md"),
         (["tuning/results"], None, "studies/tuning/README.md"),
