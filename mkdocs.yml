@@ -7,7 +7,7 @@ hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
   __pycache__/
-watch: [README.md, CONTRIBUTING.md, sagnet_rp]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, sagnet_rp]
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 markdown_extensions:
   - pymdownx.superfences
@@ -37,7 +37,9 @@ nav:
       - How it works: how-it-works.md
   - Train:
       - Training: training.md
+      - Configs: configs.md
       - Data: data.md
+      - What is held out: held-out.md
       - Your own Trainer: datamodules.md
       - Augmentation: augmentation.md
       - Methods: methods.md
@@ -49,7 +51,7 @@ nav:
   - Deploy:
       - Using a model: deploy.md
       - When to trust it: trust.md
-      - Unlabelled pictures: adaptation.md
+      - Unlabelled images: adaptation.md
   - Measure:
       - Results: results.md
       - Speed: speed.md
@@ -65,4 +67,5 @@ nav:
       - Python API: reference/api.md
       - Limits: limits.md
       - Credits: credits.md
+      - Changes: CHANGELOG.md
       - Contributing: CONTRIBUTING.md

@@ -16,8 +16,7 @@ from benchmarks.stylize import render
 from sagnet_rp.rp import RandomProjection
 from sagnet_rp.stylization.adaattn import AdaAttN
 from sagnet_rp.stylization.stylizer import Stylizer
-from sagnet_rp.stylization.weight_files import WeightFile
-from sagnet_rp.stylization.weights import load_decoder, load_encoder
+from sagnet_rp.stylization.weights import WeightFile, load_decoder, load_encoder
 
 
 @torch.no_grad()
@@ -26,7 +25,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         network = AdaAttN()
         network.start_from(load_decoder(WeightFile.read(options["decoder"]), load_encoder(options["encoder"])))
         WeightFile(file := Path(folder) / "adaattn.pth", network.state_dict()).write()
-        (picture, first, warm, plain), peak = isolated(_ours, options | {"method": "adaattn", "decoder": file})
+        (image, first, warm, plain), peak = isolated(_ours, options | {"method": "adaattn", "decoder": file})
         yield Row("adaattn preset: peak of the whole process", peak, "GB", at_most=3)
         yield Row("adaattn preset: time over that without RP", warm / plain, detail=f"{warm:.1f} s and {plain:.1f} s")
         expected, theirs = _textbook(inputs.textbook_networks(options)[0], network, device)
@@ -34,21 +33,21 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         detail = f"{ours:.1f} s against {theirs:.1f} s"
         yield Row(f"adaattn preset, {name}: faster than textbook", theirs / ours, at_least=3, detail=detail)
     if inputs.TRAINED:
-        yield Row("PSNR against textbook", inputs.psnr(torch.from_numpy(picture), expected.cpu()), "dB")
+        yield Row("PSNR against textbook", inputs.psnr(torch.from_numpy(image), expected.cpu()), "dB")
 
 
 @torch.no_grad()
 def _ours(options: dict[str, Any]) -> tuple[Any, float, float, float]:
-    stylizer, pictures = Stylizer(**options), []
+    stylizer, images = Stylizer(**options), []
     device = stylizer.loaded.device
     call = partial(render, stylizer.loaded.method, *inputs.pair(device))
-    first, warm = (seconds(lambda: pictures.append(call(stylizer.rp)), device) for _ in range(2))
-    return pictures[0].cpu().numpy(), first, warm, seconds(partial(call, None), device)
+    first, warm = (seconds(lambda: images.append(call(stylizer.rp)), device) for _ in range(2))
+    return images[0].cpu().numpy(), first, warm, seconds(partial(call, None), device)
 
 
 def _textbook(encoder: torch.nn.Sequential, weights: AdaAttN, device: torch.device) -> tuple[Tensor, float]:
     """It gets the same matrices as ours, ready made: drawing them is not in its time."""
-    network, rp, pictures = textbook.AdaAttN().to(device), RandomProjection.preset("adaattn").eval(), []
+    network, rp, images = textbook.AdaAttN().to(device), RandomProjection.preset("adaattn").eval(), []
     network.load_state_dict(weights.state_dict())
     pair, settings = inputs.pair(device), rp.settings
     matrices = {
@@ -60,7 +59,7 @@ def _textbook(encoder: torch.nn.Sequential, weights: AdaAttN, device: torch.devi
         return textbook.projected(content, mean, std, matrix, settings.groups, settings.penalty, settings.steps)
 
     def call() -> None:
-        pictures.append(network(*(textbook.levels(encoder, picture, 5) for picture in pair), transfer))
+        images.append(network(*(textbook.levels(encoder, image, 5) for image in pair), transfer))
 
     spent = seconds(call, device)
-    return pictures[0], spent
+    return images[0], spent

@@ -10,13 +10,13 @@ from torchvision.models import resnet18
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, ratio
 from benchmarks.simulated_gpu import GPU, Work, simulated_gpu, work_of_a_step
-from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.data.store import DeviceStore
 from sagnet_rp.experiments.one_run import run_training
-from sagnet_rp.settings.loading import resolve
+from sagnet_rp.loading.batches import TrainingBatches
+from sagnet_rp.loading.store import DeviceStore
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.stylization.decoder import Decoder
-from sagnet_rp.stylization.encoder import Encoder
+from sagnet_rp.stylization.vgg import Decoder, Encoder
+from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
 
 AUGMENTATIONS = ("strong_augment", "fourier", "randconv", "trivial_augment")
@@ -25,7 +25,9 @@ AUGMENTATIONS = ("strong_augment", "fourier", "randconv", "trivial_augment")
 def run(device: torch.device, precision: str) -> Iterator[Row]:
     for overlay in (None, *AUGMENTATIONS):
         plan = RunPlan.make(_settings("pacs/erm", *filter(None, [overlay])))
-        batches = TrainingBatches(plan.dataset, plan.split, plan.settings.data, plan.build()[1].preprocessing, 0)
+        batches = TrainingBatches(
+            plan.split, plan.settings.data, start_model(plan.settings, plan.split.classes).preprocessing, 0
+        )
         goal = 99 if overlay in (None, "strong_augment") else None
         yield _row(f"augmentation, {overlay or 'default'}", work_of_a_batch(batches, resident=True), goal)
     for config in ("pacs/erm", "pacs/sagnet", "pacs/sagnet_rp"):
@@ -56,7 +58,7 @@ def _gigaflops() -> Iterator[float]:
 
 def _settings(*configs: str, out: str | None = None) -> TrainSettings:
     changes = {"data.root": shared("data/pacs"), "data.target": "sketch", "model.weights": "random", "out": out}
-    return resolve(TrainSettings, configs, changes | {"trainer.device": "cpu", "trainer.precision": "float32"})
+    return run_settings(configs, changes | {"trainer.device": "cpu", "trainer.precision": "float32"})
 
 
 def _row(name: str, work: Work, at_most: int | None = None) -> Row:

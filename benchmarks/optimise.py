@@ -8,7 +8,7 @@ from benchmarks import style_inputs as inputs
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, isolated, seconds
 from benchmarks.rp_inputs import vgg_file
-from sagnet_rp.allocator import keep_freed_memory
+from sagnet_rp.cli.main import keep_freed_memory
 from sagnet_rp.stylization.stylizer import Stylizer
 
 STEPS = 15

@@ -9,14 +9,13 @@ import torch
 
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, isolated, ratio, seconds
-from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.data.images import find_images
+from sagnet_rp.cli.main import keep_freed_memory
 from sagnet_rp.experiments.sweep import sweep
+from sagnet_rp.files.walk import find_images
 from sagnet_rp.hardware import autocast, exact_float32
 from sagnet_rp.models.backbones import start_backbone
-from sagnet_rp.models.features import BATCH
-from sagnet_rp.settings.loading import load_settings
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.models.classifier import BATCH
+from sagnet_rp.runs.config import run_settings
 
 RECIPE = "pacs/clip"
 DOMAINS = 4
@@ -32,7 +31,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
 
 def _time(root: Path, device: torch.device, precision: str) -> tuple[float, float, float]:
     keep_freed_memory()  # as the command does; the bare passes gain from it alike
-    settings = load_settings(TrainSettings, RECIPE)
+    settings = run_settings([RECIPE])
     size = settings.data.size
     backbone = start_backbone(settings.model, 7, size).backbone.eval().to(device)
     images = torch.randn(BATCH, 3, size, size, device=device)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from benchmarks.inputs import shared
-from sagnet_rp.data.download import cache_home
-from sagnet_rp.data.images import read_image
-from sagnet_rp.files.atomic import atomic
-from sagnet_rp.stylization.encoder import Encoder
+from sagnet_rp.files.cache import cache_home
+from sagnet_rp.files.images import read_image
+from sagnet_rp.files.writing import atomic
+from sagnet_rp.stylization.vgg import Encoder
 
 PORTRAIT = "data/paintings/monalisa.jpg"
 SKETCH = "data/pacs/kfold/sketch/house/8801.png"
@@ -29,9 +29,9 @@ def vgg_file() -> Path:
 
 
 @torch.no_grad()
-def relu4_1(picture: str, side: int) -> Tensor:
-    """`(1, 512, side / 8, side / 8)` in float32, for a picture of the shared data."""
+def relu4_1(file: str, side: int) -> Tensor:
+    """`(1, 512, side / 8, side / 8)` in float32, for an image of the shared data."""
     encoder = Encoder()
     encoder.load_state_dict(torch.load(vgg_file(), weights_only=True))
-    image = torch.from_numpy(np.array(read_image(shared(picture)).resize((side, side)))).permute(2, 0, 1) / 255
+    image = torch.from_numpy(np.array(read_image(shared(file)).resize((side, side)))).permute(2, 0, 1) / 255
     return encoder(image[None])[-1].contiguous()

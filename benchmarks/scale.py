@@ -12,7 +12,7 @@ from benchmarks.inputs import shared
 from benchmarks.measure import Row, ratio
 from benchmarks.training_loops import training
 from benchmarks.turns import Contender, race
-from sagnet_rp.data.layouts import find_dataset
+from sagnet_rp.datasets.folders import find_dataset
 
 COPIES = 10
 

@@ -1,4 +1,4 @@
-"""The whole `shape-bias` job, from picture files to decisions and plot, beside the model's bare forward passes."""
+"""The whole `shape-bias` job, from image files to decisions and plot, beside the model's bare forward passes."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ import torch
 
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, isolated, seconds
-from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.analysis.models import open_model
+from sagnet_rp.analysis.observer import open_model
 from sagnet_rp.analysis.shape_bias import compare_shape_bias, read_stimuli
-from sagnet_rp.settings.shape_bias import ShapeBiasSettings
+from sagnet_rp.cli.main import keep_freed_memory
+from sagnet_rp.settings.analysis import ShapeBiasSettings
 
 MODEL = "timm:resnet18.a1_in1k"
 

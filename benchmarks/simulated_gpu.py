@@ -171,7 +171,7 @@ def work_of_a_step(job: Callable[[], object]) -> Work:
             return Trainer(**options)
 
         try:
-            with patch("sagnet_rp.training.trainer.Trainer", trainer_on_gpu):
+            with patch("sagnet_rp.runs.trainer.Trainer", trainer_on_gpu):
                 job()
         except _Counted as counted:
             return counted.args[0]

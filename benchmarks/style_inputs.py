@@ -1,4 +1,4 @@
-"""Weights and pictures for the style transfer benchmarks."""
+"""Weights and images for the style transfer benchmarks."""
 
 import os
 import tempfile
@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from benchmarks import style_textbook as textbook
 from benchmarks.inputs import shared
 from benchmarks.rp_inputs import vgg_file
-from sagnet_rp.data.images import read_image
-from sagnet_rp.stylization.decoder import Decoder
-from sagnet_rp.stylization.pictures import as_tensor
-from sagnet_rp.stylization.weight_files import WeightFile
+from sagnet_rp.files.images import read_image
+from sagnet_rp.stylization.images import as_tensor
+from sagnet_rp.stylization.vgg import Decoder
+from sagnet_rp.stylization.weights import WeightFile
 
 CONTENT, STYLE = "data/paintings/monalisa.jpg", "data/paintings/starry_night_over_the_rhone.jpg"
 TRAINED = os.environ.get("SAGNET_RP_TEST_DECODER")
-"""A decoder for the test encoder. Without one, times and memory are the same, but pictures are not compared."""
+"""A decoder for the test encoder. Without one, times and memory are the same, but images are not compared."""
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from benchmarks import style_textbook as textbook
 from benchmarks.inputs import shared
 from benchmarks.measure import Row, isolated
 from benchmarks.stylize import render
-from sagnet_rp.data.images import read_image
+from sagnet_rp.files.images import read_image
 from sagnet_rp.stylization.stylizer import Stylizer
 
 SIZES = ((2000, 1500), (4000, 3000))
@@ -43,7 +43,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
 def _stylize(options: dict[str, Any], photo: Path) -> float:
     stylizer = Stylizer(**options, rp="fast")
     styles = stylizer.styles(shared(inputs.STYLE))
-    stylizer.encode_styles(styles, styles.pictures[0])
+    stylizer.encode_styles(styles, styles.images[0])
     start = time.perf_counter()
     stylizer(photo, styles).save(photo.with_name("stylized.jpg"))
     return time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""AdaIN at 512 px beside a textbook float32 pipeline: encode both pictures, transfer, decode."""
+"""AdaIN at 512 px beside a textbook float32 pipeline: encode both images, transfer, decode."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,8 +12,7 @@ from benchmarks import style_inputs as inputs
 from benchmarks import style_textbook as textbook
 from benchmarks.measure import Row, median_seconds, seconds
 from sagnet_rp.rp import RandomProjection
-from sagnet_rp.stylization.matching_method import match
-from sagnet_rp.stylization.method import Method
+from sagnet_rp.stylization.method import Method, match
 from sagnet_rp.stylization.stylizer import Stylizer
 
 GOALS = {"bf16": 2.5, "float32": 1.15}
@@ -34,7 +33,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         "plain": partial(render, method, *pair, None),
         "fast": partial(render, method, *pair, RandomProjection.preset("fast").eval()),
     }
-    pictures = {name: call() for name, call in calls.items()}
+    images = {name: call() for name, call in calls.items()}
     rounds = [{name: seconds(call, device) for name, call in calls.items()} for _ in range(ROUNDS)]
     theirs, plain, fast = (median(times[name] for times in rounds) for name in calls)
 
@@ -43,11 +42,11 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
     yield Row("with fast RP, end to end: time added", 100 * (fast / plain - 1), "%", at_most=15)
     yield from _rp_alone(method, pair, plain)
     if inputs.TRAINED:
-        yield Row("PSNR against textbook", inputs.psnr(pictures["plain"], pictures["textbook"]), "dB", at_least=35)
+        yield Row("PSNR against textbook", inputs.psnr(images["plain"], images["textbook"]), "dB", at_least=35)
 
 
 def _rp_alone(method: Any, pair: tuple[Tensor, Tensor], plain: float) -> Iterator[Row]:
-    content, style = (method.content(picture).features for picture in pair)
+    content, style = (method.content(image).features for image in pair)
     for preset in ("fast", "paper", "adain"):
         call = partial(match, content, style, method.matcher, RandomProjection.preset(preset).eval())
         first, warm = seconds(call, content.device), median_seconds(call, content.device, repeats=1, warmup=0)

@@ -11,7 +11,7 @@ from benchmarks.measure import Row, ratio
 from benchmarks.training_loops import data, training
 from benchmarks.training_textbook import textbook
 from benchmarks.turns import Contender, race
-from sagnet_rp.allocator import compact_heap_variables
+from sagnet_rp.experiments.launchers import compact_heap_variables
 
 SOURCES = ("art_painting", "cartoon", "photo")
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from pytorch_lightning import Callback
 
-from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.settings.loading import Tree, resolve
-from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.callbacks.watch import FiniteGuard
-from sagnet_rp.training.feed import TrainingData
-from sagnet_rp.training.module import TrainingModule
+from sagnet_rp.cli.main import keep_freed_memory
+from sagnet_rp.loading.batches import TrainingBatches
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.trainer import FiniteGuard, make_trainer, quiet_lightning
+from sagnet_rp.settings.loading import Tree
+from sagnet_rp.training.fine_tuning import FineTuning
+from sagnet_rp.training.module import TrainingData, TrainingModule
+from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
-from sagnet_rp.training.trainer import make_trainer, quiet_lightning
 
 
 class _Pause(Callback):
@@ -43,7 +43,8 @@ def data(pause: Callable[[], None], configs: list[str], changes: Tree) -> None:
 
 def _prepare(configs: list[str], changes: Tree) -> tuple[RunPlan, TrainingModule, TrainingBatches]:
     keep_freed_memory()  # as `sagnet-rp train` does
-    settings = resolve(TrainSettings, configs, changes | {"model.weights": "random", "trainer.max_steps": 10**6})
+    settings = run_settings(configs, changes | {"model.weights": "random", "trainer.max_steps": 10**6})
     plan = RunPlan.make(settings)
-    module, model = plan.build()
-    return plan, module, TrainingBatches(plan.dataset, plan.split, settings.data, model.preprocessing, settings.seed)
+    model = start_model(settings, plan.split.classes)
+    module = FineTuning(plan).module_for(model, plan.split)
+    return plan, module, TrainingBatches(plan.split, settings.data, model.preprocessing, settings.seed)

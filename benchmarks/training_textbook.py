@@ -14,7 +14,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.models import resnet18
 
-from sagnet_rp.allocator import keep_freed_memory
+from sagnet_rp.cli.main import keep_freed_memory
 
 TRANSFORM = transforms.Compose(
     [

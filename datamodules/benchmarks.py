@@ -1,4 +1,4 @@
-"""The public benchmarks, each with the data settings of its shipped recipe."""
+"""The public benchmarks."""
 
 from datamodules.domains import DomainImages
 
@@ -6,28 +6,28 @@ from datamodules.domains import DomainImages
 class PACS(DomainImages):
     """art_painting, cartoon, photo and sketch, with the official split. Without a `root` it is downloaded."""
 
-    recipe = "pacs/erm"
+    benchmark = "pacs"
 
 
 class OfficeHome(DomainImages):
     """Art, Clipart, Product and Real World. Without a `root` it is downloaded."""
 
-    recipe = "office_home/erm"
+    benchmark = "office_home"
 
 
 class VLCS(DomainImages):
     """Needs a `root`, in DomainBed's or Dassl's layout."""
 
-    recipe = "vlcs/erm"
+    benchmark = "vlcs"
 
 
 class TerraIncognita(DomainImages):
     """Needs a `root`, in DomainBed's layout."""
 
-    recipe = "terra_incognita/erm"
+    benchmark = "terra_incognita"
 
 
 class DomainNet(DomainImages):
     """Needs a `root`, in DomainBed's or Dassl's layout. It is too large for the cache, and streams."""
 
-    recipe = "domain_net/erm"
+    benchmark = "domain_net"

@@ -10,23 +10,23 @@ from pytorch_lightning import LightningDataModule
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.utils.data import DataLoader
 
-from datamodules.loaders import Views
-from sagnet_rp.data.cue_conflict import Stimulus, find_stimuli
-from sagnet_rp.data.preprocessing import Preprocessing
+from datamodules.loaders import EvaluationImages
+from sagnet_rp.datasets.cue_conflict import Stimulus, find_stimuli
+from sagnet_rp.loading.preprocessing import Preprocessing
 
 
 class CueConflict(LightningDataModule):
-    """Pictures with the shape of one category and the texture of another, for testing and prediction.
+    """Images with the shape of one category and the texture of another, for testing and prediction.
 
     The loaders give `(images, shapes, textures)`: images that are resized whole and normalised, and two positions in
-    `classes`. Pictures whose shape and texture agree are left out, as shape bias leaves them out.
+    `classes`. Images whose shape and texture agree are left out, as shape bias leaves them out.
 
     Args:
         root: A folder of files named like `cat1-clock2.png`. Without one, the published set is downloaded.
         size: Side of the images, in pixels.
         mean: What is subtracted from each channel, of values from 0 to 1.
         std: What each channel is then divided by.
-        batch_size: Pictures in a batch.
+        batch_size: Images in a batch.
         workers: Processes that read them.
     """
 
@@ -59,7 +59,7 @@ class CueConflict(LightningDataModule):
     def test_dataloader(self) -> DataLoader[Any]:
         number = self.classes.index
         rows = [(str(stimulus.path), number(stimulus.shape), number(stimulus.texture)) for stimulus in self.stimuli]
-        return Views(rows, self.preprocessing).loader(self.batch_size, self.workers)
+        return EvaluationImages(rows, self.preprocessing).loader(self.batch_size, self.workers)
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()

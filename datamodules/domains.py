@@ -1,4 +1,4 @@
-"""Any folder or CSV of pictures from several domains."""
+"""Any folder or CSV of images from several domains."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,35 +10,37 @@ from pytorch_lightning import LightningDataModule
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.utils.data import DataLoader
 
-from datamodules.loaders import EpochNumbers, TrainingLoader, Views
-from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.data.dataset import Dataset
-from sagnet_rp.data.preprocessing import Preprocessing
-from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import ByDomain, Split, make_split, members_of
+from datamodules.loaders import EpochNumbers, EvaluationImages, TrainingLoader
+from sagnet_rp.datasets.benchmarks import open_dataset
+from sagnet_rp.datasets.dataset import Dataset
+from sagnet_rp.datasets.splits import ByDomain, Split, members_of
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.loading import load_settings
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.files.progress import notice
+from sagnet_rp.loading.batches import TrainingBatches
+from sagnet_rp.loading.preprocessing import Preprocessing
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
+from sagnet_rp.runs.result import counts_in_words
 
 
 class DomainImages(LightningDataModule):
     """Trains and validates on the source domains, and tests on the held-out ones.
 
     Every loader gives `(images, labels, domains)`: normalised `(B, 3, size, size)` images, and positions in `classes`
-    and in `domains`. A training batch has `per_domain` augmented pictures of each source, and an epoch has about as
-    many pictures as the sources together.
+    and in `domains`. A training batch has `per_domain` augmented images of each source, and an epoch has about as
+    many images as the sources together.
 
     Args:
-        root: A folder of `<domain>/<class>/` pictures in any known layout, or a CSV.
+        root: A folder of `<domain>/<class>/` images in any known layout, or a CSV.
         config: A shipped config's name or a YAML file, of which the `data` group is used.
         seed: Seed of the batches and their augmentation.
         mean: What is subtracted from each channel, of values from 0 to 1.
         std: What each channel is then divided by.
-        eval_batch_size: Pictures in a validation or test batch.
+        eval_batch_size: Images in a validation or test batch.
         **settings: Any setting under `data`, such as `target="sketch"`, `size=128` or `augment={"hue": 0}`.
     """
 
-    recipe: ClassVar[str | None] = None
+    benchmark: ClassVar[str | None] = None
 
     def __init__(
         self,
@@ -53,7 +55,8 @@ class DomainImages(LightningDataModule):
     ) -> None:
         super().__init__()
         given = {f"data.{name}": value for name, value in (settings | ({"root": root} if root else {})).items()}
-        self.settings = load_settings(TrainSettings, *filter(None, [self.recipe, config]), **given).data
+        given |= {"data.name": self.benchmark} if self.benchmark else {}
+        self.settings = run_settings([config] if config else [], given).data
         self.preprocessing = Preprocessing.from_settings(self.settings, {"mean": mean, "std": std})
         self.seed, self.eval_batch_size = seed, eval_batch_size
 
@@ -63,8 +66,14 @@ class DomainImages(LightningDataModule):
 
     @cached_property
     def split(self) -> Split:
-        """The files of `train`, `val` and `target`, each by domain."""
-        return make_split(self.files, self.settings)
+        """The files of `train`, `val` and `target`, each by domain. No copy of a training image is scored."""
+        split = honest_split(self.files, self.settings)
+        images = images_of(split, self.settings)
+        audit = Audit.of(split, Provenance.of(split, images), images)
+        audit.require_images()
+        for line in counts_in_words(audit.left_out, audit.copies):
+            notice(line)
+        return audit.split
 
     @property
     def classes(self) -> list[str]:
@@ -81,7 +90,7 @@ class DomainImages(LightningDataModule):
 
     @cached_property
     def _batches(self) -> TrainingBatches:
-        return TrainingBatches(self.files, self.split, self.settings, self.preprocessing, self.seed)
+        return TrainingBatches(self.split, self.settings, self.preprocessing, self.seed)
 
     def train_dataloader(self) -> TrainingLoader:
         trainer = self.trainer
@@ -105,4 +114,4 @@ class DomainImages(LightningDataModule):
     def _loader(self, part: ByDomain) -> DataLoader[Any]:
         label_of, domain_of = ({name: n for n, name in enumerate(names)} for names in (self.classes, self.domains))
         rows = [(sample.path, label_of[sample.label], domain_of[sample.domain]) for sample in members_of(part)]
-        return Views(rows, self.preprocessing).loader(self.eval_batch_size, self.settings.workers)
+        return EvaluationImages(rows, self.preprocessing).loader(self.eval_batch_size, self.settings.workers)

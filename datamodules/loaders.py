@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.data.preprocessing import Preprocessing
+from sagnet_rp.loading.batches import TrainingBatches
+from sagnet_rp.loading.preprocessing import Preprocessing
 
 
 class EpochNumbers(DistributedSampler[int]):
@@ -39,7 +39,7 @@ class TrainingLoader(DataLoader[Any]):
 
 
 @dataclass(frozen=True)
-class Views(Dataset[tuple[Tensor, int, int]]):
+class EvaluationImages(Dataset[tuple[Tensor, int, int]]):
     """Files as evaluation sees them, each with two numbers."""
 
     rows: Sequence[tuple[str, int, int]]

@@ -15,8 +15,8 @@ from mkdocs.structure.files import File, Files
 from pydantic import BaseModel
 
 import sagnet_rp
-from sagnet_rp.cli.help import settings_of, summary
 from sagnet_rp.cli.main import COMMANDS
+from sagnet_rp.cli.parsing import settings_of, summary
 from sagnet_rp.settings.train import TrainSettings
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,7 +24,10 @@ MARK = "<!-- generated -->"
 
 
 def on_files(files: Files, config: Any) -> Files:
-    for page, source in {"index.md": "README.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}.items():
+    for page, source in {
+        "index.md": "README.md",
+        **{name: name for name in ("CONTRIBUTING.md", "CHANGELOG.md")},
+    }.items():
         text = (ROOT / source).read_text(encoding="utf-8").replace("](docs/", "](")
         files.append(File.generated(config, page, content=text))
     return files

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Algorithm",
     "Choice",
@@ -38,19 +38,19 @@ _HOMES = {
     "Run": "experiments.one_run",
     "sweep": "experiments.sweep",
     "report": "experiments.report",
-    "auto": "experiments.auto.job",
+    "auto": "experiments.auto",
     "evaluate": "deploy.evaluate",
     "predict": "deploy.predict",
     "adapt": "deploy.adapt",
     "export": "deploy.export",
-    "load_model": "models.classifier",
+    "load_model": "runs.run",
     "shape_bias": "analysis.shape_bias",
     "domain_gap": "analysis.domain_gap",
     "Algorithm": "algorithms.base",
     "Layer": "layers.base",
-    "Uniform": "settings.ranges",
-    "LogUniform": "settings.ranges",
-    "Choice": "settings.ranges",
+    "Uniform": "settings.plugins",
+    "LogUniform": "settings.plugins",
+    "Choice": "settings.plugins",
     "SagNet": "sagnet.network",
     "StyleRandomization": "sagnet.randomization",
     "ContentRandomization": "sagnet.randomization",
@@ -70,17 +70,17 @@ if TYPE_CHECKING:
     from sagnet_rp.deploy.export import export
     from sagnet_rp.deploy.predict import predict
     from sagnet_rp.errors import UserError
-    from sagnet_rp.experiments.auto.job import auto
+    from sagnet_rp.experiments.auto import auto
     from sagnet_rp.experiments.one_run import Run, train
     from sagnet_rp.experiments.report import report
     from sagnet_rp.experiments.sweep import sweep
     from sagnet_rp.layers.base import Layer
     from sagnet_rp.matching import adain, efdm
-    from sagnet_rp.models.classifier import load_model
     from sagnet_rp.rp import RandomProjection
+    from sagnet_rp.runs.run import load_model
     from sagnet_rp.sagnet.network import SagNet
     from sagnet_rp.sagnet.randomization import ContentRandomization, StyleRandomization
-    from sagnet_rp.settings.ranges import Choice, LogUniform, Uniform
+    from sagnet_rp.settings.plugins import Choice, LogUniform, Uniform
     from sagnet_rp.stylization.stylizer import Stylizer
 else:
 

@@ -40,3 +40,8 @@ def first_few(problems: Sequence[object], limit: int = 5) -> str:
     """Join the first problems of a list that may be thousands long."""
     rest = f"; and {len(problems) - limit} more" if len(problems) > limit else ""
     return "; ".join(map(str, problems[:limit])) + rest
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's error, whose kind says much of what went wrong."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), ''):.200}"

@@ -93,6 +93,11 @@ class Files(SimpleHTTPRequestHandler):
         content = source.read()
         output.write(content[: len(content) // 2] if self.server.cut_off else content)
 
+    def end_headers(self):
+        self.send_header("X-Repo-Commit", "0" * 40)  # these two are what the hub's client asks for
+        self.send_header("ETag", '"tag"')
+        super().end_headers()
+
     def log_request(self, *args):
         self.server.requests.append(self.path)
 
@@ -131,7 +136,7 @@ def make_pictures():
 
 @pytest.fixture(scope="session")
 def pictures(tmp_path_factory):
-    """Three domains of three classes of seven pictures. Leave them as they are."""
+    """Three domains of three classes of seven images. Leave them as they are."""
     return write_pictures(tmp_path_factory.mktemp("pictures"))
 
 

@@ -7,12 +7,13 @@ from benchmarks.operations import work_of_a_batch
 from benchmarks.simulated_gpu import GPU, DeviceMix, simulated_gpu, work_of_a_step
 from sagnet_rp import train
 from sagnet_rp.algorithms.base import Algorithm
-from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.settings.loading import resolve, shipped_configs
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.loading.batches import TrainingBatches
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.settings.loading import FOLDERS, shipped_configs
+from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
 
-ELSEWHERE = ("decoder/", "methods/stylized")  # they need weight files: see stylization/test_simulated_gpu.py
+ELSEWHERE = "stylized"  # they need weight files: see stylization/test_simulated_gpu.py
 # In a run of three steps, the second is past every method's warm-up, and neither logs nor validates.
 SHORT = {"trainer": {"max_steps": 3, "val_every": 9, "save_every": 9, "log_every": 9}, "average": {"start": 0}}
 LAYERS = {
@@ -24,8 +25,8 @@ LAYERS = {
 def one_config_of_each_kind():
     """Configs that differ only in their data, their optimizer or the size of some number run the same code."""
     kinds = {}
-    for name in shipped_configs():
-        if name.startswith(ELSEWHERE) or (settings := resolve(TrainSettings, [name])).model.tuning == "probe":
+    for name in (name for folder in FOLDERS for name in shipped_configs(folder)):
+        if name.startswith(ELSEWHERE) or (settings := run_settings([name])).model.tuning == "probe":
             continue
         kind = {
             key: bool(value) if isinstance(value, int | float) else value
@@ -47,14 +48,14 @@ def step(tiny, tmp_path):
 
 @pytest.mark.parametrize("config", one_config_of_each_kind())
 def test_a_step_of_every_shipped_config_stays_on_the_device(step, config, request):
-    shipped, small = resolve(TrainSettings, [config]), {"model.text.enabled": False}
+    shipped, small = run_settings([config]), {"model.text.enabled": False}
     if shipped.data.augment.start_size:
-        small["data.augment.start_size"] = 32  # the size of the tiny pictures
+        small["data.augment.start_size"] = 32  # the size of the tiny images
     if shipped.model.backbone.startswith("vit"):
         small["model.backbone"] = "test_vit"
     if shipped.adaptation and shipped.adaptation.teacher:
         small["adaptation.teacher"] = str(request.getfixturevalue("tiny_run"))
-    work = step(*(["erm"] if config.startswith("methods/") else []), config, **small)
+    work = step(config, **small)
     assert work.waits == [] and work.operations["convolution"] > 0
 
 
@@ -111,7 +112,9 @@ def test_each_kind_of_wait_is_seen(wait):
 
 @pytest.mark.parametrize("resident", [False, True])
 def test_augmentation_takes_one_upload_and_under_a_hundred_operations(tiny, resident):
-    plan = RunPlan.make(resolve(TrainSettings, ["pacs/best", tiny], {"data.per_domain": 48}))
-    batches = TrainingBatches(plan.dataset, plan.split, plan.settings.data, plan.build()[1].preprocessing, 0)
+    plan = RunPlan.make(run_settings(["pacs/sagnet_rp", "strong_augment", tiny], {"data.per_domain": 48}))
+    batches = TrainingBatches(
+        plan.split, plan.settings.data, start_model(plan.settings, plan.split.classes).preprocessing, 0
+    )
     work = work_of_a_batch(batches, resident)
     assert work.uploads == 1 and 50 < work.operations.total() < 100

@@ -1,4 +1,6 @@
 import ast
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -7,10 +9,14 @@ import sagnet_rp
 
 PACKAGE = Path(sagnet_rp.__file__).parent
 DOWNWARDS = [
-    *("__main__", "__init__", "cli", "experiments", "deploy", "analysis", "training", "stylization", "sagnet"),
-    *("algorithms", "layers", "models", "data", "rp", "matching", "files", "settings"),
-    *("allocator", "hardware", "formats", "errors"),
+    *("__main__", "__init__", "cli", "experiments", "deploy", "analysis", "training", "stylization", "runs"),
+    *("evaluation", "sagnet", "algorithms", "layers", "models", "loading", "datasets", "rp", "matching"),
+    *("settings", "files", "hardware", "errors"),
 ]
+MODULES = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
+}
 
 
 def imports(path):
@@ -38,3 +44,19 @@ def test_an_editor_sees_the_names_that_a_program_gets():
     for name in sagnet_rp.__all__:
         assert getattr(sagnet_rp, name).__module__.startswith(declared[name])
     assert {*sagnet_rp.__all__} == {*sagnet_rp._HOMES} <= {*dir(sagnet_rp)} and (PACKAGE / "py.typed").exists()
+
+
+def test_no_imports_go_in_a_circle():
+    """Those inside functions count too."""
+    graph = {
+        module: {name if name in MODULES else name.rpartition(".")[0] for name in imports(file)} & MODULES.keys()
+        for module, file in MODULES.items()
+        if module != "sagnet_rp"
+    }
+    assert len([*TopologicalSorter(graph).static_order()]) == len(MODULES)
+
+
+def test_no_two_classes_share_a_name():
+    nodes = [node for file in MODULES.values() for node in ast.parse(file.read_bytes()).body]
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []

@@ -1,5 +1,5 @@
 # sagnet-rp train-decoder -c decoder/quick --content PHOTOS --style PAINTINGS --out runs/decoder
-# Small crops, with pixel and colour losses: recognisable pictures from a CPU. Add --method efdm for EFDM's losses.
+# Small crops, with pixel and colour losses: recognisable images from a CPU. Add --method efdm for EFDM's losses.
 method: adain
 steps: 4000
 save_every: 200

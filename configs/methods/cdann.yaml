@@ -1,5 +1,2 @@
 # CDANN (Li et al. 2018): an adversary that knows the class should fail to tell the sources apart.
-overlay: true
-base: erm
-method: cdann
 algorithm: cdann

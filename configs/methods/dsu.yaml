@@ -1,7 +1,4 @@
 # DSU (Li et al. 2022): noise is added to feature statistics.
-overlay: true
-base: erm
-method: dsu
 layers:
   dsu:
     class: sagnet_rp.layers.DSU

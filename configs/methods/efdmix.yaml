@@ -1,7 +1,4 @@
 # EFDMix (Zhang et al. 2022): feature distributions are blended with another image's.
-overlay: true
-base: erm
-method: efdmix
 layers:
   efdmix:
     class: sagnet_rp.layers.EFDMix

@@ -1,5 +1,2 @@
 # Fishr (Rame et al. 2022): the classifier's gradients should vary alike in every source.
-overlay: true
-base: erm
-method: fishr
 algorithm: fishr

@@ -1,5 +1,2 @@
 # MIRO (Cha et al. 2022): each stage's features stay near the pretrained network's.
-overlay: true
-base: erm
-method: miro
 algorithm: miro

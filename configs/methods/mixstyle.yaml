@@ -1,7 +1,4 @@
 # MixStyle (Zhou et al. 2021): feature statistics are blended with another image's.
-overlay: true
-base: erm
-method: mixstyle
 layers:
   mixstyle:
     class: sagnet_rp.layers.MixStyle

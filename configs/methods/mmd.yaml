@@ -1,5 +1,2 @@
 # MMD (Li et al. 2018): the sources' features should share their distribution, under a Gaussian kernel.
-overlay: true
-base: erm
-method: mmd
 algorithm: mmd

@@ -1,6 +1,4 @@
 # SagNet (Nam et al. 2021): style randomization, and an adversary behind content randomization.
-overlay: true
-method: sagnet
 model:
   sr: {enabled: true}
   adversary: {weight: 0.1}

@@ -1,5 +1,2 @@
 # VREx (Krueger et al. 2021): every source should have the same risk.
-overlay: true
-base: erm
-method: vrex
 algorithm: vrex

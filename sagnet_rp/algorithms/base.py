@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from sagnet_rp.settings.ranges import Range
+from sagnet_rp.settings.plugins import Range
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Output(NamedTuple):
     logits: Tensor
     """`(B, classes)`, in at least float32."""
     features: Tensor
-    """The pooled features before dropout, `(B, channels)`, in at least float32."""
+    """The classifier's input, which is after dropout, `(B, channels)`, in at least float32."""
     stages: dict[int, Tensor]
     """The maps that were asked for: `(B, C, H, W)` at a CNN's stride, `(B, C, T, 1)` after a ViT's block."""
 
@@ -63,7 +63,7 @@ class Network(Protocol):
         """The last layer."""
 
     def classify(self, features: Tensor) -> Tensor:
-        """Logits for pooled features, without dropout."""
+        """Logits for pooled features."""
 
     def autocast(self) -> AbstractContextManager[Any]:
         """The run's mixed precision, for a large module of your own. Elsewhere an algorithm runs in float32."""
@@ -90,3 +90,10 @@ class Algorithm(nn.Module):
     def restarts_optimizer(self, step: int, steps: int) -> bool:
         """Whether Adam forgets its moments before this step, as it should where a penalty's weight jumps."""
         return False
+
+
+class ERM(Algorithm):
+    """The mean cross-entropy, and nothing else."""
+
+    def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
+        return {"content": batch.cross_entropy(network(batch.images).logits)}

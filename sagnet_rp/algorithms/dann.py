@@ -8,13 +8,14 @@ from torch.nn.functional import cross_entropy
 
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
 from sagnet_rp.algorithms.penalties import checked, note_single_source
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.settings.plugins import LogUniform
 
 
 class DANN(Algorithm):
     """An MLP learns to tell the sources apart by their features, which get its gradient times -`weight`."""
 
     search: ClassVar = {"weight": LogUniform(0.01, 100)}
+    version = 2
 
     def __init__(self, sources: int, channels: int, weight: float = 1.0, width: int = 256, depth: int = 3) -> None:
         super().__init__()

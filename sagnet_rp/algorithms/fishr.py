@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sagnet_rp.algorithms.base import Batch, Network
 from sagnet_rp.algorithms.penalties import DelayedPenalty, checked, note_single_source
-from sagnet_rp.settings.ranges import LogUniform, Uniform
+from sagnet_rp.settings.plugins import LogUniform, Uniform
 
 
 class Fishr(DelayedPenalty):
@@ -17,6 +17,7 @@ class Fishr(DelayedPenalty):
     """
 
     search: ClassVar = {"weight": LogUniform(10, 1e4), "ema": Uniform(0.9, 0.99)}
+    version = 2
     history: Tensor
 
     def __init__(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
 from sagnet_rp.algorithms.penalties import checked, note_single_source
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.settings.plugins import LogUniform
 
 
 class GroupDRO(Algorithm):

@@ -7,7 +7,7 @@ from torch import Tensor
 from sagnet_rp.algorithms.base import Batch, Network
 from sagnet_rp.algorithms.penalties import DelayedPenalty
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.settings.plugins import LogUniform
 
 
 class IRM(DelayedPenalty):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,8 +10,9 @@ from torch.nn.functional import softplus
 
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
 from sagnet_rp.algorithms.penalties import checked
-from sagnet_rp.models.split import find_cut, tokens_to_map
-from sagnet_rp.settings.ranges import Choice
+from sagnet_rp.models.hooks import FeatureHooks
+from sagnet_rp.models.split import find_cut
+from sagnet_rp.settings.plugins import Choice
 
 FIRST_VARIANCE, LEAST_VARIANCE = 0.1, 1e-5
 
@@ -32,14 +32,15 @@ class MIRO(Algorithm):
         super().__init__()
         self.weight = checked("weight", weight)
         self.__dict__["start"] = backbone.eval().requires_grad_(False)  # unregistered, so that no checkpoint holds it
+        self.hooks = FeatureHooks(backbone)
         stages = [stages] if isinstance(stages, int) else stages
         self.cuts = {n: find_cut(backbone, n, "algorithm.args.stages") for n in stages or _usual_stages(backbone)}
         raw = math.log(math.expm1(FIRST_VARIANCE - LEAST_VARIANCE))
         self.raw_variances = nn.ParameterList(torch.full((cut.channels,), raw) for cut in self.cuts.values())
 
     def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
-        with torch.no_grad(), network.autocast():
-            starts = self._starting_stages(batch.images)
+        with torch.no_grad(), network.autocast(), self.hooks.reading(self.cuts) as starts:
+            self.start(batch.images)
         logits, _, stages = network(batch.images, stages=list(self.cuts))
         terms = []
         for stage, raw in zip(self.cuts, self.raw_variances, strict=True):
@@ -47,18 +48,6 @@ class MIRO(Algorithm):
             variances = softplus(raw) + LEAST_VARIANCE
             terms.append((squares / variances + variances.log()).mean() / 2)
         return {"content": batch.cross_entropy(logits), "miro": self.weight * torch.stack(terms).sum()}
-
-    def _starting_stages(self, images: Tensor) -> dict[int, Tensor]:
-        found = {}
-
-        def keep(stage: int) -> Callable[..., None]:
-            return lambda _, __, out: found.update({stage: tokens_to_map(out) if self.cuts[stage].tokens else out})
-
-        with ExitStack() as hooks:
-            for stage, cut in self.cuts.items():
-                hooks.enter_context(self.start.get_submodule(cut.module).register_forward_hook(keep(stage)))
-            self.start(images)
-        return found
 
     def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.start._apply(function)  # it follows to every device and type

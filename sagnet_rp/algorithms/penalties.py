@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sagnet_rp.algorithms.base import Algorithm
 from sagnet_rp.files.progress import notice
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.settings.plugins import LogUniform
 
 
 def checked(name: str, value: float, below: float = math.inf) -> float:
@@ -32,6 +32,7 @@ class FeatureAlignment(Algorithm):
     """A penalty, of this `weight`, on how far the sources' features lie apart."""
 
     search: ClassVar = {"weight": LogUniform(0.1, 10)}
+    version = 2
 
     def __init__(self, sources: int, weight: float = 1.0) -> None:
         super().__init__()

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
 from sagnet_rp.algorithms.penalties import checked
-from sagnet_rp.settings.ranges import Uniform
+from sagnet_rp.settings.plugins import Uniform
 
 
 class RSC(Algorithm):
     """Mutes the share `features` that the true logit leans on most, in the share `images` that this hurts most."""
 
     search: ClassVar = {"features": Uniform(0, 0.5), "images": Uniform(0, 0.5)}
+    version = 2
 
     def __init__(self, features: float = 1 / 3, images: float = 1 / 3) -> None:
         super().__init__()

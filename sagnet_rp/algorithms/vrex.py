@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sagnet_rp.algorithms.base import Batch, Network
 from sagnet_rp.algorithms.penalties import DelayedPenalty, note_single_source
-from sagnet_rp.settings.ranges import LogUniform
+from sagnet_rp.settings.plugins import LogUniform
 
 
 class VREx(DelayedPenalty):

@@ -1,56 +1,55 @@
-"""A network under study, wherever it came from, and how to run it over pictures without changing it."""
+"""A network under study: a run folder, `timm:NAME`, `timm:NAME=FILE`, or from Python any module."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from sagnet_rp import hardware
-from sagnet_rp.data.preprocessing import Preprocessing
 from sagnet_rp.errors import UserError
+from sagnet_rp.loading.preprocessing import Preprocessing
+from sagnet_rp.models.backbones import backbone_from, pretrained_backbone, pretrained_config
+from sagnet_rp.models.classifier import Forward, run_network
+from sagnet_rp.models.hooks import with_features
+from sagnet_rp.models.weights import Weights
+from sagnet_rp.runs.run import RunFolder, load_model
 
-Forward = Callable[[Tensor], Tensor]
+TIMM = "timm:"
 
 
 @dataclass(frozen=True)
 class Observer:
     name: str
     module: nn.Module
-    """Holds every weight that the functions below use."""
     preprocessing: Preprocessing
-    logits: Forward
-    embed: Forward
-    """Penultimate features."""
+    forward: Forward
     classes: Sequence[str] | None = None
     """The names of the logits. Without them, 1,000 logits are taken for ImageNet's."""
-    imagenet_head: Forward | None = None
-    """The backbone's original classifier, from `embed`'s result to ImageNet's 1,000 classes."""
+    imagenet_head: nn.Linear | None = None
+    """The backbone's original classifier, from the features to ImageNet's 1,000 classes."""
 
-    @property
-    def device(self) -> torch.device:
-        return next(chain(self.module.parameters(), self.module.buffers()), torch.empty(0)).device
-
-    def run(self, forward: Forward, views: Iterable[Tensor], precision: str = "float32") -> Tensor:
-        """`forward` over batches of uint8 views, with this model's normalisation: float32 `(N, D)`, on the host."""
-        device = self.device
-        with evaluation_mode(self.module), hardware.autocast(device, precision):
-            batches = (self.preprocessing.to_input(batch.to(device)) for batch in views)
-            outputs = torch.cat([self._apply(forward, batch).flatten(1).float() for batch in batches]).cpu()
-        if not outputs.isfinite().all():
+    def run(self, views: Iterable[Tensor], precision: str = "float32") -> tuple[Tensor, Tensor]:
+        """Logits and features for batches of uint8 views, with this model's normalisation."""
+        outputs = run_network(self.module, self._checked, self.preprocessing, views, precision)
+        if not all(part.isfinite().all() for part in outputs):
             raise UserError(f"{self.name} gives outputs that are not finite")
         return outputs
 
-    def _apply(self, forward: Forward, images: Tensor) -> Tensor:
+    def _checked(self, images: Tensor) -> tuple[Tensor, Tensor]:
         try:
-            output = forward(images)
+            outputs = self.forward(images)
         except (RuntimeError, AssertionError) as error:  # timm asserts a fixed input size
             raise UserError(f"{self.name} failed on input of shape {tuple(images.shape)}: {error}") from error
-        if not isinstance(output, Tensor):
-            raise UserError(f"{self.name} returns {type(output).__name__}: wrap it so that it returns one tensor")
-        return output
+        if not isinstance(outputs[0], Tensor):
+            raise UserError(f"{self.name} returns {type(outputs[0]).__name__}: wrap it so that it returns one tensor")
+        return outputs
 
     def sized(self, size: int) -> "Observer":
         """For inputs of `size` px. Position embeddings are resampled, in place: not for a model that is borrowed."""
@@ -61,14 +60,104 @@ class Observer:
         return replace(self, preprocessing=replace(self.preprocessing, size=size))
 
 
-@contextmanager
-def evaluation_mode(module: nn.Module) -> Iterator[None]:
-    """No gradients and no randomness. Each layer then gets its own mode back: batch norm may have been frozen."""
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
+def check_model(model: str) -> None:
+    """Refuse a mistyped MODEL at once, and not after the models before it have run."""
+    if not model.startswith(TIMM):
+        if not Path(model).expanduser().is_dir():
+            raise UserError(f"{model} is no run folder. Give a network of your own as timm:NAME or timm:NAME=FILE")
+        RunFolder(Path(model).expanduser()).require_model()
+        return
+    name, file = _split(model)
+    if not timm.is_model(name):
+        raise UserError(f"{model}: timm has no model {name!r}")
+    if "." in name and name not in timm.list_pretrained(name):
+        raise UserError(f"{model}: timm has no weights of that name")
+    if file is not None and not file.is_file():
+        raise UserError(f"{file}: no such checkpoint file")
+
+
+def open_model(model: str, device: torch.device, classes: Sequence[str] = ()) -> Observer:
+    """`classes` names the outputs of a checkpoint file."""
+    check_model(model)
+    if model.startswith(TIMM):
+        name, file = _split(model)
+        network = _timm_network(name, file)
+        observer = observe(network, model, classes=classes if file else ())
+    else:
+        observer = observe(load_model(Path(model).expanduser()), model)
+    observer.module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return observer
+
+
+def observe(
+    module: nn.Module,
+    name: str | None = None,
+    *,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    classes: Sequence[str] = (),
+) -> Observer:
+    """A loaded run and a timm model bring their own normalisation and features.
+
+    Any other module gets ImageNet's normalisation, and its features are the input of its last linear layer.
+    """
+    if not isinstance(module, nn.Module):
+        raise UserError(
+            f"the model must be a torch.nn.Module, not {type(module).__name__}; load_model(RUN) opens a run"
+        )
+    model: Any = module
+    if isinstance(getattr(module, "preprocessing", None), Preprocessing):
+        own = Observer("", module, model.preprocessing, model.with_features, model.classes, model.imagenet_head)
+    elif hasattr(module, "pretrained_cfg") and hasattr(module, "forward_head"):
+        own = Observer("", module, _timm_preprocessing(model.pretrained_cfg), partial(with_features, module, module))
+    else:
+        own = Observer("", module, _timm_preprocessing({}), partial(_with_last_input, module))
+    usual = own.preprocessing
+    preprocessing = replace(usual, mean=_channels(mean, usual.mean), std=_channels(std, usual.std))
+    return replace(own, name=name or type(module).__name__, preprocessing=preprocessing, classes=classes or own.classes)
+
+
+def _with_last_input(module: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The output, and the input of the linear layer that ends `module`; of a module that ends otherwise, the output."""
+    last: dict[str, Tensor] = {}
+    with ExitStack() as hooks:
+        for part in module.modules():
+            if isinstance(part, nn.Linear):
+                hooks.enter_context(part.register_forward_hook(lambda _, x, y: last.update(input=x[0], output=y)))
+        output = module(images.contiguous())  # a user's `view` may not take channels-last tensors
+    return output, last["input"] if last.get("output") is output else output
+
+
+def _channels(given: Sequence[float] | None, default: Sequence[float]) -> tuple[float, ...]:
+    """One number stands for all three channels."""
+    values = np.ravel(default if given is None else given).astype(float).tolist()
+    if len(values) not in (1, 3):
+        raise UserError(f"mean and std each take one number or three, not {given}")
+    return tuple(values * (3 // len(values)))
+
+
+def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    return Preprocessing(
+        size=config.get("input_size", (224,))[-1],
+        crop=min(config.get("crop_pct") or 0.875, 1),
+        mean=config.get("mean", IMAGENET_DEFAULT_MEAN),
+        std=config.get("std", IMAGENET_DEFAULT_STD),
+    )
+
+
+def _split(model: str) -> tuple[str, Path | None]:
+    name, has_file, file = model.removeprefix(TIMM).partition("=")
+    return name, Path(file).expanduser() if has_file else None
+
+
+def _timm_network(name: str, file: Path | None) -> nn.Module:
+    """A ViT from a file runs at the size that it was saved at."""
+    config = pretrained_config(name)
+    size = config.get("input_size", (224,))[-1]
+    if file is None:
+        return pretrained_backbone(name, size, 0, f"timm:{name}=FILE")
+    weights = Weights.read(file)
+    size = (config.get("fixed_input_size") and weights.vit_size) or size
+    network = backbone_from(weights, name, size)
+    network.pretrained_cfg["input_size"] = (3, size, size)
+    return network

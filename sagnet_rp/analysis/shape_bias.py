@@ -1,28 +1,36 @@
-"""The `shape-bias` job, and the same measure for a module from Python."""
+"""The `shape-bias` job with its plot, the same measure for a module from Python, and its curve during training."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+from matplotlib.figure import Figure
+from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
 from sagnet_rp import hardware
-from sagnet_rp.analysis.models import TIMM, check_model, observe, open_model
-from sagnet_rp.analysis.plots.shape_bias import Series, plot_shape_bias
-from sagnet_rp.analysis.readouts import StimulusViews, Viewing
-from sagnet_rp.analysis.scores import Score
-from sagnet_rp.data.cue_conflict import find_stimuli
-from sagnet_rp.data.decisions import HEADER, decision_rows, read_decisions
-from sagnet_rp.data.imagenet16 import CATEGORIES
+from sagnet_rp.analysis.observer import TIMM, check_model, observe, open_model
+from sagnet_rp.analysis.readouts import Score, StimulusViews, Viewing
+from sagnet_rp.datasets.benchmarks import CATEGORIES
+from sagnet_rp.datasets.cue_conflict import HEADER, decision_rows, find_stimuli, read_decisions
 from sagnet_rp.errors import first_few
-from sagnet_rp.files.figures import save_figure
+from sagnet_rp.files.figures import new_figure, plain, save_figure
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.tables import write_csv, write_json
+from sagnet_rp.files.writing import write_csv, write_json
+from sagnet_rp.models.classifier import evaluation_mode
+from sagnet_rp.settings.analysis import ShapeBiasLogSettings, ShapeBiasSettings
 from sagnet_rp.settings.loading import validate
-from sagnet_rp.settings.shape_bias import ShapeBiasSettings
+from sagnet_rp.settings.train import TrainSettings
 
 PLOT = "shape-bias.png"
+COLOURS = ("#4c78a8", "#f58518", "#54a24b", "#b279a2", "#72b7b2", "#9d755d", "#eeca3b", "#555555")
+MARKERS = "os^vP<X"
+PEOPLE = ("#b2182b", "D")
+LOGGED = ("shape_bias", "shape_accuracy", "texture_accuracy")
 
 
 def shape_bias(
@@ -108,9 +116,15 @@ def draw(scores: Sequence[Score], file: Path) -> None:
     save_figure(plot_shape_bias([_series(score) for score in scores if not score.people], reference), file)
 
 
-def _series(score: Score) -> Series:
+class BiasSeries(NamedTuple):
+    label: str
+    pooled: float | None
+    categories: Mapping[str, float | None]
+
+
+def _series(score: Score) -> BiasSeries:
     figures = score.figures()
-    return Series(score.label, figures["shape_bias"], figures["categories"])
+    return BiasSeries(score.label, figures["shape_bias"], figures["categories"])
 
 
 def _is_csv(model: str) -> bool:
@@ -131,3 +145,75 @@ def _recorded(file: Path) -> list[Score]:
         )
         for found in read_decisions(file)
     ]
+
+
+def plot_shape_bias(models: Sequence[BiasSeries], people: BiasSeries | None = None) -> Figure:
+    """Shape is to the left, as in the study. Rows are ordered by the people's bias, or else by the models' mean."""
+    styled = list(zip(models, zip(cycle(COLOURS), cycle(MARKERS)), strict=False))
+    styled = [(people, PEOPLE), *styled] if people else styled
+
+    def mean_bias(category: str) -> float:
+        shares = (series.categories.get(category) for series in ([people] if people else models))
+        return float(np.mean([share for share in shares if share is not None] or [-1]))
+
+    rows = sorted(sorted({name for series, _ in styled for name in series.categories}), key=mean_bias)
+    figure = new_figure(7.5, 1.3 + 0.28 * len(rows) + 0.22 * len(styled))
+    axes = figure.subplots()
+    handles, labels = [], []
+    for series, (colour, marker) in styled:
+        shares = np.array([series.categories.get(name) for name in rows], dtype=float)
+        handles += axes.plot(100 * shares, range(len(rows)), marker, color=colour, alpha=0.85, clip_on=False)
+        pooled = "no decision for either cue"
+        if series.pooled is not None:
+            axes.axvline(100 * series.pooled, color=colour, linewidth=1.2)
+            pooled = f"{100 * series.pooled:.1f}%"
+        labels.append(plain(f"{series.label if len(series.label) < 75 else '...' + series.label[-72:]}: {pooled}"))
+
+    axes.set(xlim=(100, 0), ylim=(-0.6, len(rows) - 0.4), ylabel="Shape category")
+    axes.set_xlabel("Decisions for shape, % (lines: pooled over images)")
+    axes.set_yticks(range(len(rows)), map(plain, rows))
+    axes.secondary_xaxis("top", functions=(partial(np.subtract, 100),) * 2).set_xlabel("Decisions for texture, %")
+    axes.grid(axis="y", linestyle=":")
+    figure.legend(handles, labels, loc="outside lower center", frameon=False, fontsize=9)
+    return figure
+
+
+class ShapeBiasLogger(Callback):
+    """Measures `model`, which shares the weights in training, at the start, every so many steps, and at the end.
+
+    It changes nothing in the training. Tags name the readout and the size: `shape_bias/imagenet_head_224px`.
+    """
+
+    def __init__(self, settings: ShapeBiasLogSettings, model: nn.Module) -> None:
+        self.settings, self.observer = settings, observe(model, "the model")
+        size = settings.size or self.observer.preprocessing.size
+        self.views = StimulusViews(find_stimuli(settings.stimuli), size, batch_size=32)
+        self.measured = -1
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.observer.module.to(module.device)
+        self.measured = trainer.global_step or -1  # a resumed run goes on with the curve that it has
+        self._measure(trainer, module)
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *args: Any) -> None:
+        if trainer.global_step % self.settings.every == 0:
+            self._measure(trainer, module)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._measure(trainer, module)
+
+    def _measure(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.global_step == self.measured or not trainer.is_global_zero:
+            return
+        self.measured = trainer.global_step
+        with evaluation_mode(module):  # extra layers hook into the backbone, but belong to the Lightning module
+            figures = Viewing(self.observer, self.views, quiet=True).score(self.settings.readout).figures()
+        tag = f"{figures['readout']}_{figures['size']}px"
+        values = {f"{name}/{tag}": figures[name] for name in LOGGED if figures[name] is not None}
+        for logger in trainer.loggers:
+            logger.log_metrics(values, trainer.global_step)
+
+
+def watchers(settings: TrainSettings, model: nn.Module) -> list[Callback]:
+    """What the settings ask to have measured during a run."""
+    return [ShapeBiasLogger(settings.shape_bias, model)] if settings.shape_bias else []

@@ -1,4 +1,4 @@
-"""Fit a run's model to unlabelled pictures of a new site, with no training. The result is a run like any other."""
+"""Fit a run's model to unlabelled images of a new site, with no training. The result is a run like any other."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,7 +13,7 @@ from sagnet_rp.files.progress import notice
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("adapt", __doc__)
     parser.add_argument("run", type=Path, help="A finished run folder.")
-    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="Pictures, or folders of them.")
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="Images, or folders of them.")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN2", help="The new run folder.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
     args = parser.parse_args(argv)
@@ -29,4 +29,4 @@ def main(argv: Sequence[str]) -> None:
     rows = [[name, count, done.labels_after[name]] for name, count in done.labels_before.items()]
     notes = [*done.steps, f"{done.changed} of {done.pictures} labels changed."]
     notes += [f"Accuracy on {name}, now seen: {percent(share)}%." for name, share in done.target_accuracy.items()]
-    print_table(["Pictures labelled", "Before", "After"], rows, notes=[*notes, f"The adapted run: {done.out}"])
+    print_table(["Images labelled", "Before", "After"], rows, notes=[*notes, f"The adapted run: {done.out}"])

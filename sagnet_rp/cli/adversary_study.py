@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.cli.shape_bias import CUE_COLUMNS, cue_cells, readout_notes
-from sagnet_rp.settings.domain_gap import StudySettings
-from sagnet_rp.settings.loading import resolve, validate
+from sagnet_rp.settings.analysis import StudySettings
+from sagnet_rp.settings.loading import validate
 from sagnet_rp.settings.train import TrainSettings
 
 WEIGHT = "model.adversary.weight"
@@ -28,12 +27,10 @@ def main(argv: Sequence[str]) -> None:
     settings = validate(StudySettings, {k: v for k, v in vars(args).items() if k in StudySettings.model_fields})
     out = args.out.expanduser()
     variants = {f"sagnet-{weight:.12g}": {WEIGHT: weight} for weight in sorted(settings.weights)}
-    runs = beside_erm(args.config, overrides(args), variants, out)
-    keep_freed_memory()
 
-    from sagnet_rp.analysis.adversary_study import PLOT, adversary_study
+    from sagnet_rp.experiments.adversary_study import STUDY_PLOT, adversary_study, beside_erm
 
-    rows = adversary_study(runs, settings, out)
+    rows = adversary_study(beside_erm(args.config, overrides(args), variants, out), settings, out)
     if args.json:
         print_json(rows)
         return
@@ -52,19 +49,8 @@ def main(argv: Sequence[str]) -> None:
             for row in rows
         ],
         title=f"Seed {rows[0]['seed']}; readout {cues['readout']} at {cues['size']} px",
-        notes=[*readout_notes([cues]), f"The last columns are A-distances, 2(1 - 2e). The plot is {out / PLOT}."],
+        notes=[*readout_notes([cues]), f"The last columns are A-distances, 2(1 - 2e). The plot is {out / STUDY_PLOT}."],
     )
-
-
-def beside_erm(
-    configs: Sequence[str], flags: Mapping[str, Any], variants: Mapping[str, Mapping[str, Any]], out: Path
-) -> dict[str, TrainSettings]:
-    """ERM and then each variant of the config, each with a folder of its name. No flag gives ERM a part of SagNet."""
-    plain = {"model.sr.enabled": False, WEIGHT: 0, "out": out / "erm"}
-    return {"erm": resolve(TrainSettings, [*configs, "erm"], {**flags, **plain})} | {
-        name: resolve(TrainSettings, configs, {**flags, **changes, "out": out / name})
-        for name, changes in variants.items()
-    }
 
 
 def accuracy_columns(row: Mapping[str, Any]) -> list[str]:

@@ -1,33 +1,29 @@
 """Choose a model for your data, say how it will do at a new site, and train it.
 
-Overlays given with -c, and setting flags, apply to every candidate.
+Configs given with -c, and setting flags, apply to every candidate.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import percent, print_json, print_lines, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.files.progress import notice
-from sagnet_rp.settings.auto import CANDIDATES, MINUTES
-from sagnet_rp.settings.sweep import SweepMarks
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.settings.train import CANDIDATES, MINUTES, SweepMarks, TrainSettings
 
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("auto", __doc__)
     add = parser.add_argument
-    add("root", metavar="DIR", type=Path, help="A folder of <domain>/<class>/ pictures, or a CSV.")
+    add("root", metavar="DIR", type=Path, help="A folder of <domain>/<class>/ images, or a CSV.")
     add("--out", type=Path, required=True, metavar="RUN", help="The folder of the winner's run.")
     add("--minutes", type=float, default=MINUTES, help=f"Leave out candidates that need longer. Default: {MINUTES}.")
     add("--candidates", nargs="+", default=CANDIDATES, metavar="CONFIG", help=f"Default: {' '.join(CANDIDATES)}.")
     marks = [f"sweep.{name}" for name in SweepMarks.model_fields]
     add_settings(parser, TrainSettings, without=["out", "method", "data.root", "data.name", *marks])
     args = parser.parse_args(argv)
-    keep_freed_memory()
 
-    from sagnet_rp.experiments.auto.job import auto
+    from sagnet_rp.experiments.auto import auto
 
     options = {"out": args.out, "minutes": args.minutes, "candidates": args.candidates}
     result = auto(args.root, *args.config, **options, **overrides(args))
@@ -35,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
         print_json(result.model_dump())
     else:
         rows = [
-            [one.name, one.backbone + " (web-trained)" * one.web_trained, one.tuning, percent(one.score)]
+            [one.name, one.backbone + (" (web-trained)" if one.web_trained else ""), one.tuning, percent(one.score)]
             for one in result.candidates
         ]
         skipped = [f"{one.name} was left out: {one.skipped}." for one in result.candidates if one.skipped]

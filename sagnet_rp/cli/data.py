@@ -1,21 +1,20 @@
 """usage: sagnet-rp data check DIR | download NAME  [--help]
 
-check     count a dataset's pictures, find unreadable files, leaks and gaps, and draw a contact sheet
+check     count a dataset's images, find unreadable files, leaks and gaps, and draw a contact sheet
 download  fetch pacs, office_home or cue_conflict, or import a zip, tar or Parquet file"""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from sagnet_rp.cli.help import settings_of
 from sagnet_rp.cli.output import print_json, print_lines, print_table
-from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
+from sagnet_rp.cli.parsing import add_settings, command_parser, overrides, settings_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.text import printable
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.base import Settings
 from sagnet_rp.settings.data import DataSettings
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings, is_within
+from sagnet_rp.settings.train import is_within
 
 SHOWN = 20  # problems of each kind
 USED = ("columns", "target", "sources", "split", "val_fraction", "split_seed", "value_range", "broken")
@@ -42,9 +41,9 @@ def _check(argv: Sequence[str]) -> int:
     unused = [name for name, _ in settings_of(_Data) if not is_within(name, [f"data.{used}" for used in USED])]
     add_settings(parser, _Data, without=unused)
     args = parser.parse_args(argv)
-    settings = resolve(TrainSettings, args.config, overrides(args) | {"data.root": args.root}).data
+    settings = run_settings(args.config, overrides(args) | {"data.root": args.root}).data
 
-    from sagnet_rp.data.check import check_data
+    from sagnet_rp.datasets.check import check_data
 
     report = check_data(settings, args.sheet)
     if args.json:
@@ -87,7 +86,7 @@ def _download(argv: Sequence[str]) -> int:
     if Path(name).name != name or name.startswith("."):
         parser.error(f"{name!r} is no plain name; give a folder with --out")
 
-    from sagnet_rp.data.sources import BUILDERS, fetch
+    from sagnet_rp.datasets.benchmarks import BUILDERS, fetch
 
     folder = fetch(name.replace("-", "_") if name.replace("-", "_") in BUILDERS else name, args.out, args.files)
     print_json({"folder": folder}) if args.json else print_lines(folder)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.cli.adversary_study import NOT_FLAGS, accuracy_cells, accuracy_columns, beside_erm
+from sagnet_rp.cli.adversary_study import NOT_FLAGS, accuracy_cells, accuracy_columns
 from sagnet_rp.cli.output import print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.cli.shape_bias import CUE_COLUMNS, cue_cells
@@ -17,13 +16,11 @@ def main(argv: Sequence[str]) -> None:
     add_settings(parser, TrainSettings, without=(*NOT_FLAGS, "data.root", "data.name"))
     args = parser.parse_args(argv)
     out = args.out.expanduser()
-    runs = beside_erm(["demo", *args.config], overrides(args), {"sagnet": {"method": "sagnet"}}, out)
-    keep_freed_memory()
 
-    from sagnet_rp.analysis.comparison import run_demo
     from sagnet_rp.analysis.shape_bias import PLOT
+    from sagnet_rp.experiments.adversary_study import beside_erm, run_demo
 
-    rows = run_demo(runs, out)
+    rows = run_demo(beside_erm(["demo", "sagnet", *args.config], overrides(args), {"sagnet": {}}, out), out)
     if args.json:
         print_json(rows)
         return

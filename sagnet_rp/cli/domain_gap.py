@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
 from sagnet_rp.cli.shape_bias import MODEL_HELP
-from sagnet_rp.settings.domain_gap import DomainGapSettings
+from sagnet_rp.settings.analysis import DomainGapSettings
 
 
 def main(argv: Sequence[str]) -> None:
@@ -15,7 +14,6 @@ def main(argv: Sequence[str]) -> None:
     add_settings(parser, DomainGapSettings)
     args = parser.parse_args(argv)
     settings = read_settings(args, DomainGapSettings)
-    keep_freed_memory()
 
     from sagnet_rp.analysis.domain_gap import PLOT, compare_domain_gap
 
@@ -36,5 +34,5 @@ def main(argv: Sequence[str]) -> None:
         ["model", "domains", "error e %", f"A-distance {first['formula']}"],
         rows,
         title=f"{first['images']} images a domain, {matched}, at {first['size']} px; {first['folds']} folds",
-        notes=[f"0 is chance, and 2 is no overlap. The picture is {settings.out / PLOT}."],
+        notes=[f"0 is chance, and 2 is no overlap. The image is {settings.out / PLOT}."],
     )

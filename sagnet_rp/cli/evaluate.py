@@ -6,16 +6,17 @@ from pathlib import Path
 
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
-from sagnet_rp.settings.evaluate import EvaluateSettings
+from sagnet_rp.runs.result import counts_in_words
+from sagnet_rp.settings.data import EvaluateSettings
 
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("evaluate", __doc__)
     parser.add_argument("run", type=Path, help="A finished run folder.")
     parser.add_argument(
-        "--out", type=Path, help="The folder for the files; by default RUN, or RUN/evaluations/ID for other pictures."
+        "--out", type=Path, help="The folder for the files; by default RUN, or RUN/evaluations/ID for other images."
     )
-    parser.add_argument("--plot", type=Path, help="The picture; by default confusion.png in that folder.")
+    parser.add_argument("--plot", type=Path, help="The image; by default confusion.png in that folder.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
     add_settings(parser, EvaluateSettings)
     args = parser.parse_args(argv)
@@ -31,8 +32,9 @@ def main(argv: Sequence[str]) -> None:
     rows += [[f"= {name.replace('_', ' ')}", *(percent(score[name]) for score in scores)] for name in scores[0]]
     rows.append(["= images", *map(str, found.images.values())])
     notes = [f"Source validation: {percent(found.val_accuracy)}%."] if found.source_accuracy else []
+    notes += counts_in_words(found.left_out, found.copies)
     notes += [
-        f"On the {found.unseen_images[domain]} pictures of {domain} that adapt did not see: {percent(share)}%."
+        f"On the {found.unseen_images[domain]} images of {domain} that adapting did not see: {percent(share)}%."
         for domain, share in found.unseen_accuracy.items()
     ]
     files = {"Page": found.report, "Predictions": found.predictions, "Confusion matrices": found.plot}

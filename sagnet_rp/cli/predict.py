@@ -1,4 +1,4 @@
-"""Label pictures with a run's model. Unreadable files are named at the end, with exit status 2."""
+"""Label images with a run's model. Unreadable files are named at the end, with exit status 2."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import command_parser
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.tables import csv_text
+from sagnet_rp.files.writing import csv_text
 
 if TYPE_CHECKING:
-    from sagnet_rp.deploy.predict import Prediction, Predictions
+    from sagnet_rp.deploy.predict import Labelling, Prediction
 
 RUNNERS_UP = 2
-ENOUGH_TO_ESTIMATE = 20  # pictures
+ENOUGH_TO_ESTIMATE = 20  # images
 
 
 def main(argv: Sequence[str]) -> int:
     parser = command_parser("predict", __doc__)
     parser.add_argument("run", type=Path, help="A finished run folder.")
-    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="Pictures, or folders of them.")
+    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="Images, or folders of them.")
     parser.add_argument(
         "--csv", nargs="?", const="-", metavar="FILE", help="Every class's probability as CSV: to FILE, or printed."
     )
@@ -50,7 +50,7 @@ def main(argv: Sequence[str]) -> int:
     elif args.csv == "-":
         print(csv_text(*found.table(args.trust or args.max_error is not None)), end="")
     elif not file:
-        print_table(["Picture", "Label", "%", "Next", "Calibrated %", "Note"], map(_row, found.predictions))
+        print_table(["Image", "Label", "%", "Next", "Calibrated %", "Note"], map(_row, found.predictions))
     for line in [*_summary(found), *(f"error: {error}" for error in found.errors)]:
         notice(line)
     return 2 if found.errors else 0
@@ -63,16 +63,16 @@ def _row(one: "Prediction") -> list[str]:
     return [one.path, one.label, percent(one.probability), others, percent(one.confidence), note]
 
 
-def _summary(found: "Predictions") -> list[str]:
-    lines, pictures = [], len(found.predictions)
+def _summary(found: "Labelling") -> list[str]:
+    lines, images = [], len(found.predictions)
     if odd := Counter(one.unfamiliar for one in found.predictions if one.unfamiliar):
         kinds = ", ".join(f"{count} {kind}" for kind, count in odd.most_common())
-        lines.append(f"Unlike the training pictures: {odd.total()} of {pictures} ({kinds}).")
+        lines.append(f"Unlike the training images: {odd.total()} of {images} ({kinds}).")
     if found.coverage is not None:
         lines.append(
             f"Accepted {percent(found.coverage)}% of the labels. "
             f"The error rate of {percent(found.max_error)}% held in validation; at a new site it can be far higher."
         )
-    if found.estimated_accuracy is not None and pictures >= ENOUGH_TO_ESTIMATE:
+    if found.estimated_accuracy is not None and images >= ENOUGH_TO_ESTIMATE:
         lines.append(f"Estimated accuracy: {found.estimated_accuracy:.0%}. At a new site it can be many points off.")
     return lines

@@ -11,7 +11,7 @@ from sagnet_rp.cli.parsing import Parser, command_parser
 from sagnet_rp.errors import UserError
 
 if TYPE_CHECKING:
-    from sagnet_rp.experiments.reporting.table import Table
+    from sagnet_rp.experiments.report.formats import Table
 
 
 def add_table_flags(parser: Parser) -> None:
@@ -22,7 +22,7 @@ def add_table_flags(parser: Parser) -> None:
 
 def print_tables(tables: Sequence["Table"]) -> None:
     """A long list of candidates comes first, so that the scores stay on the screen."""
-    from sagnet_rp.experiments.reporting.sheets import Bold, sheets_of
+    from sagnet_rp.experiments.report.sheets import Bold, sheets_of
 
     gap = ""
     for table in tables:
@@ -69,7 +69,7 @@ def main(argv: Sequence[str]) -> None:
     options["names"] = _names(options["names"])
 
     from sagnet_rp.experiments.report import report
-    from sagnet_rp.experiments.reporting.formats import WRITERS
+    from sagnet_rp.experiments.report.formats import WRITERS
 
     tables = report(*paths, **options).tables
     if as_json or kind != "terminal":

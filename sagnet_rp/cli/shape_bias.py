@@ -1,12 +1,11 @@
-"""How often models decide by shape rather than texture, on pictures where the two conflict (Geirhos et al. 2019)."""
+"""How often models decide by shape rather than texture, on images where the two conflict (Geirhos et al. 2019)."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import percent, print_json, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
-from sagnet_rp.settings.shape_bias import READOUT_NOTES, ShapeBiasSettings
+from sagnet_rp.settings.analysis import READOUT_NOTES, ShapeBiasSettings
 
 MODEL_HELP = "A run folder, timm:NAME, or timm:NAME=FILE with a checkpoint of your own"
 CUE_COLUMNS = ("shape %", "texture %", "shape bias % (95% interval)")
@@ -18,7 +17,6 @@ def main(argv: Sequence[str]) -> None:
     add_settings(parser, ShapeBiasSettings)
     args = parser.parse_args(argv)
     settings = read_settings(args, ShapeBiasSettings)
-    keep_freed_memory()
 
     from sagnet_rp.analysis.shape_bias import PLOT, compare_shape_bias
 

@@ -1,13 +1,13 @@
-"""Transfer a style to pictures. Run a folder job again to resume it."""
+"""Transfer a style to images. Run a folder job again to resume it."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from sagnet_rp.allocator import keep_freed_memory
+from sagnet_rp.cli.main import keep_freed_memory
 from sagnet_rp.cli.output import print_json, print_lines
 from sagnet_rp.cli.parsing import Parser, add_settings, command_parser, read_settings
-from sagnet_rp.settings.stylize import StylizeSettings
+from sagnet_rp.settings.style import StylizeSettings
 
 
 def stylize_parser(name: str, description: str | None, out_help: str) -> Parser:
@@ -22,9 +22,9 @@ def stylize_parser(name: str, description: str | None, out_help: str) -> Parser:
 
 
 def main(argv: Sequence[str]) -> int:
-    parser = stylize_parser("stylize", __doc__, out_help="A picture's name, or a folder.")
+    parser = stylize_parser("stylize", __doc__, out_help="An image's name, or a folder.")
     parser.add_argument("--random_style", action="store_true", help="Give each content one of the styles, not all.")
-    parser.add_argument("--overwrite", action="store_true", help="Make a folder's pictures anew. Inputs stay safe.")
+    parser.add_argument("--overwrite", action="store_true", help="Make a folder's images anew. Inputs stay safe.")
     add_settings(parser, StylizeSettings, without={"rp_may_yield"})
     args = parser.parse_args(argv)
     settings = read_settings(args, StylizeSettings)

@@ -1,7 +1,6 @@
 """Train methods x held-out domains x seeds, and print the table. The same command goes on where it stopped.
 
-With --methods, the configs are the recipe that each method is laid over. Without, each config is a method.
-Overlays such as cpu, and setting flags, apply to all.
+Each name after --methods replaces the recipe's method. Two recipes, or two names for one slot, are separate rows too.
 """
 
 import argparse
@@ -9,15 +8,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import print_json, print_table
 from sagnet_rp.cli.parsing import SETTING, Parser, add_settings, command_parser, flag_value, overrides
 from sagnet_rp.cli.report import add_table_flags, print_tables
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.loading import parse_yaml
 from sagnet_rp.settings.plugins import typed
-from sagnet_rp.settings.sweep import SweepMarks
-from sagnet_rp.settings.train import SWEPT, TrainSettings
+from sagnet_rp.settings.train import SWEPT, SweepMarks, TrainSettings
+from sagnet_rp.settings.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     from sagnet_rp.experiments.sweep import SweepResult
@@ -96,7 +93,7 @@ def _print_plan(result: "SweepResult", as_json: bool) -> None:
             for job in result.jobs
         ]
         return print_json({"methods": result.methods, "jobs": listed})
-    rest = [f"... and {len(result.jobs) - LISTED} more, which --json lists."] * (len(result.jobs) > LISTED)
+    rest = [f"... and {len(result.jobs) - LISTED} more, which --json lists."] if len(result.jobs) > LISTED else []
     notes = [*rest, *(job.problem for job in result.jobs if job.problem), *result.methods, result.count]
     print_table(["Job", "State"], [[job.name, job.state] for job in result.jobs[:LISTED]], notes=notes)
 
@@ -104,9 +101,8 @@ def _print_plan(result: "SweepResult", as_json: bool) -> None:
 def main(argv: Sequence[str]) -> int:
     args = _parser().parse_args(argv)
     options = _options(args)
-    keep_freed_memory()
 
-    from sagnet_rp.experiments.reporting.formats import as_tree
+    from sagnet_rp.experiments.report.formats import as_tree
     from sagnet_rp.experiments.sweep import sweep
 
     result = sweep(*args.config, **options, **overrides(args))

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import percent, print_json, print_table
-from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
+from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.files.progress import notice
-from sagnet_rp.settings.sweep import SweepMarks
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.result import counts_in_words
+from sagnet_rp.settings.train import SweepMarks, TrainSettings
 
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("train", __doc__)
     add_settings(parser, TrainSettings, without=[f"sweep.{name}" for name in SweepMarks.model_fields])
     args = parser.parse_args(argv)
-    settings = read_settings(args, TrainSettings)
-    keep_freed_memory()
+    settings = run_settings(args.config, overrides(args))
 
     from sagnet_rp.experiments.one_run import run_training
 
@@ -26,14 +25,14 @@ def main(argv: Sequence[str]) -> None:
         metric = run.selection_metric.replace("_", " ")
         rows = [[name, "validation", percent(value)] for name, value in run.source_accuracy.items()]
         rows.append(["mean of sources", "validation", percent(run.val_accuracy)])
-        seen = "target, adapted to" if run.adaptation else "held out"
-        rows += [[name, seen, percent(value)] for name, value in run.target_accuracy.items()]
+        rows += [[name, run.target_roles[name], percent(value)] for name, value in run.target_accuracy.items()]
         unseen = (run.adaptation or {}).get("unseen_accuracy", {})
         rows += [[name, "target, not seen", percent(value)] for name, value in unseen.items()]
         data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
         rule = "the last" if run.selection == "last_step" else "chosen by source validation"
         fit = f"A probe with penalty {run.probe['penalty']:g}" if run.probe else f"Step {run.selected_step}, {rule}"
         notes = [f"{fit}: {metric} {percent(run.val_scores[run.selection_metric])}%. Run folder: {run.folder}"]
+        notes = [*counts_in_words(run.left_out, run.copies), *notes]
         print_table(["Domain", "Images", "Accuracy %"], rows, f"{run.method}{data}, seed {run.seed}", notes)
     for warning in run.warnings:
         notice(f"warning: {warning}.")

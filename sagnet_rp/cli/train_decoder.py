@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sagnet_rp.allocator import keep_freed_memory
 from sagnet_rp.cli.output import print_json, print_lines
 from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
 from sagnet_rp.settings.decoder import DecoderSettings
@@ -22,9 +21,8 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     settings = read_settings(args, DecoderSettings)
 
-    from sagnet_rp.training.decoder.job import train_decoder
+    from sagnet_rp.stylization.decoder_job import train_decoder
 
-    keep_freed_memory()
     result = train_decoder(settings, args.content, args.style, args.out, args.encoder, args.init)
     if args.json:
         print_json(result)

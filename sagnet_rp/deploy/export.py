@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -13,19 +12,16 @@ from pathlib import Path
 import torch
 from safetensors.torch import save
 
-from sagnet_rp.data.sides import SIDES
-from sagnet_rp.deploy.pictures import StrPath
-from sagnet_rp.deploy.trust import calibration_of, folder_of
-from sagnet_rp.deploy.writing import files_read_by
+from sagnet_rp.deploy.run_data import StrPath, calibration_of, files_read_by
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.atomic import atomic, refuse_overwriting
+from sagnet_rp.files.formats import FORMAT
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.tables import write_json
-from sagnet_rp.formats import FORMAT
+from sagnet_rp.files.writing import atomic, refuse_overwriting, write_json
 from sagnet_rp.models.backbones import size_arguments
-from sagnet_rp.models.classifier import Classifier, load_model, plain_weights
+from sagnet_rp.models.classifier import Classifier, plain_weights
+from sagnet_rp.runs import migrate
+from sagnet_rp.runs.run import RunFolder, load_model
 from sagnet_rp.settings.loading import Tree
-from sagnet_rp.training.run_folder import RunFolder
 
 KINDS = ("safetensors", "onnx")
 NEEDS_ONNX = "ONNX needs an extra: pip install 'sagnet-rp[onnx]'"
@@ -47,38 +43,38 @@ def export(
 
     `format` is `safetensors`, `onnx` or both; by default both, if the ONNX extra is there.
     """
-    kinds, run = _kinds([format] if isinstance(format, str) else format), Path(run).expanduser()
-    model, folder = load_model(run), folder_of(run)
+    kinds, folder = _kinds([format] if isinstance(format, str) else format), RunFolder.of(run)
+    model = load_model(folder.require_model())
     out = Path(out).expanduser() if out else folder.path / "export"
     files = [*(out / f"model.{kind}" for kind in kinds), out / "config.json"]
     elsewhere = out.resolve() != folder.path.resolve()
     if elsewhere and RunFolder(out).record.exists():
         raise UserError(f"{out} is another run's folder: choose another --out")
-    sides = [out / SIDES] if elsewhere and (folder.path / SIDES).exists() else []  # for continuing from the export
-    if not overwrite and (taken := [file for file in (*files, *sides) if file.exists()]):
+    if not overwrite and (taken := [file for file in files if file.exists()]):
         raise UserError(f"{taken[0]} exists: choose another --out, or give --overwrite")
     for file in files:
-        refuse_overwriting(file, [run, *files_read_by(folder)])
+        refuse_overwriting(file, [folder.selected, *files_read_by(folder)])
 
     described = timm_config(model)
     metadata = {
         "sagnet_rp_format": str(FORMAT),
         "architecture": model.name,
         "classes": json.dumps(model.classes),
-        "preprocessing": json.dumps(described["pretrained_cfg"]),
+        "preprocessing": json.dumps(described["pretrained_cfg"] | {"value_range": described["value_range"]}),
     }
     if calibration := calibration_of(folder, model):
         described["calibration"] = calibration.model_dump()
         metadata["calibration"] = json.dumps(described["calibration"])
+    seen = {"provenance": folder.provenance().for_export().to_json()}  # for a run that starts from the export
     with ExitStack() as together:  # a full disk leaves no new model beside an old one's config
         partials = {file.suffix: together.enter_context(atomic(file)) for file in files}
         if "safetensors" in kinds:
-            partials[".safetensors"].write_bytes(save(plain_weights(model.backbone), metadata))
+            partials[".safetensors"].write_bytes(save(plain_weights(model.backbone), metadata | seen))
         if "onnx" in kinds:
             _write_onnx(model, partials[".onnx"], metadata)
         write_json(partials[".json"], described)
-        for file in sides:
-            shutil.copyfile(folder.path / SIDES, together.enter_context(atomic(file)))
+    if elsewhere:
+        migrate.clear_export(out)
     return Exported(out, files, calibration is not None)
 
 
@@ -102,6 +98,7 @@ def timm_config(model: Classifier) -> Tree:
         "architecture": model.name.partition(".")[0],
         "num_classes": len(model.classes),
         "label_names": model.classes,
+        "value_range": preprocessing.value_range,
         "model_args": size_arguments(model.name, preprocessing.size),
         "pretrained_cfg": {
             "input_size": [3, preprocessing.size, preprocessing.size],

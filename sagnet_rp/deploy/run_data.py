@@ -1,58 +1,136 @@
-"""The labelled pictures that a finished run is scored on."""
+"""What the commands on a finished run share: the images that they are given, the run's data, and its calibration."""
 
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 
-from sagnet_rp.data.dataset import Dataset, plain_name
-from sagnet_rp.data.sides import read_sides
-from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import ByDomain, choose_domains, make_split
-from sagnet_rp.settings.evaluate import EvaluationData
-from sagnet_rp.training.adaptation.pictures import scored_targets
-from sagnet_rp.training.run_folder import RunFolder, read_result
+from sagnet_rp.datasets.benchmarks import is_at_hand, open_dataset
+from sagnet_rp.datasets.dataset import Dataset, plain_name
+from sagnet_rp.datasets.splits import Split, choose_domains, members_of
+from sagnet_rp.errors import UserError, describe
+from sagnet_rp.evaluation.calibration import Calibration, calibrate, read_calibration
+from sagnet_rp.evaluation.predictions import predictions_of
+from sagnet_rp.files.progress import notice
+from sagnet_rp.files.walk import find_images
+from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.runs import migrate
+from sagnet_rp.runs.provenance import Audit, honest_split, images_of
+from sagnet_rp.runs.result import read_result
+from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.data import EvaluationData
+
+StrPath = str | PathLike[str]
+Paths = StrPath | Iterable[StrPath]
+
+
+def images_in(given: Iterable[Paths]) -> list[Path]:
+    files = []
+    for paths in given:
+        for path in (Path(one).expanduser() for one in ([paths] if isinstance(paths, str | PathLike) else paths)):
+            if not path.exists():
+                raise UserError(f"{path}: no such file or folder")
+            if not (found := find_images(path) if path.is_dir() else [path]):
+                raise UserError(f"{path} holds no images")
+            files += found
+    if not files:
+        raise UserError("no images: give files, or folders of them")
+    return files
 
 
 @dataclass(frozen=True)
 class RunData:
     dataset: Dataset
-    val: ByDomain
-    target: ByDomain
-    sources: list[str]
-    """The domains that the run, or one that it continues, trained on, whether or not they are here."""
-    is_own: bool | None
-    """Whether these are the run's very pictures. None for the same names elsewhere, if the run stored no hash."""
-
-    @property
-    def name(self) -> str:
-        return self.dataset.root.resolve().name
-
-
-def has_local_data(folder: RunFolder) -> bool:
-    """Whether opening the run's data is sure to download nothing."""
-    data = folder.settings().data
-    return data.root is not None or data.name == "demo"
+    audit: Audit
+    """A target of nothing but images that the model has met stays whole, as "trained on"."""
+    is_own: bool
+    """Whether these are the run's very images."""
+    is_verified: bool
+    """Whether the run knows which images it trained on."""
 
 
 def open_run_data(folder: RunFolder, asked: EvaluationData) -> RunData:
     """The run's own split; in other data, every domain but its sources is a target; or all of the asked domains."""
     stored, inputs = folder.settings().data, folder.inputs()
     settings = stored.model_copy(update={name: value for name, value in asked if value and name != "target"})
-    dataset = open_dataset(settings)
+    dataset, provenance = open_dataset(settings), folder.provenance(settings)
     same_names = dataset.fingerprint == inputs["data"]
-    result = read_result(folder.result) if folder.result.exists() else None
-    sources = result.sources if result else choose_domains(dataset, settings)[0]
+    is_own = same_names and dataset.contents == migrate.contents(folder.path, settings)
+    sources = read_result(folder.result).sources if folder.result.exists() else choose_domains(dataset, settings)[0]
 
-    is_own: bool | None = same_names and inputs.get("pictures", dataset.contents) == dataset.contents
-    if is_own and "pictures" not in inputs and asked.root and asked.root.absolute() != stored.root:
-        is_own = None
-
-    sides = read_sides(folder.path)
     present = [domain for domain in sources if domain in dataset.by_domain]
     if asked.target or not present:
         dataset.require_domains(asked.target, "data.target")
-        val, target = {}, {name: dataset.by_domain[name] for name in map(plain_name, asked.target or dataset.domains)}
-        sources = [*sources, *(name for name, samples in target.items() if sides and sides.trained_on(samples))]
+        split = Split(
+            {}, {}, {name: dataset.by_domain[name] for name in map(plain_name, asked.target or dataset.domains)}, ""
+        )
     else:
         domains = {} if same_names else {"sources": present, "target": []}
-        split = make_split(dataset, settings.model_copy(update=domains), sides)
-        val, target = split.val, split.target
-    return RunData(dataset, val, scored_targets(target, result.adaptation if result else None), sources, is_own)
+        split = honest_split(dataset, settings.model_copy(update=domains), provenance)
+    audit = Audit.of(split, provenance, images_of(split, settings))
+    for name in [name for name, rest in audit.split.target.items() if not rest]:
+        audit.split.target[name], audit.roles[name] = split.target[name], "trained on"
+        del audit.left_out[name]
+    audit.require_images()
+    return RunData(dataset, audit, is_own, provenance.complete)
+
+
+def calibration_of(folder: RunFolder, model: Classifier, required: bool = False) -> Calibration | None:
+    """The stored one. A run without gets one now: if it is `required`, or takes one pass and no download."""
+    if stored := read_calibration(folder.path):
+        return stored
+    try:
+        if not folder.record.is_file():
+            raise UserError("it names no data")
+        if not required and not is_at_hand(folder.settings().data):
+            raise UserError("its data may need a download")
+        if not required and not os.access(folder.path, os.W_OK):
+            raise UserError("it is read-only")
+        return _fit(folder, model)
+    except (UserError, OSError) as error:
+        text = (
+            f"{folder.path} is not calibrated, and {'cannot be' if required else 'stays so'}: {describe(error)}.\n"
+            "`sagnet-rp evaluate RUN --data.root DIR` calibrates a run from the data that it trained on"
+        )
+        if required:
+            raise UserError(text) from None
+        notice(f"{text}.")
+        return None
+
+
+def _fit(folder: RunFolder, model: Classifier) -> Calibration:
+    data = open_run_data(folder, EvaluationData())
+    if not data.is_own:
+        raise UserError(f"{data.dataset.root} has other images than the run had")
+    notice(f"Calibrating {folder.path} on its validation images.")
+    return keep_calibration(
+        folder, calibrate(model, predictions_of(model, members_of(data.audit.split.val), "Scoring"))
+    )
+
+
+def keep_calibration(folder: RunFolder, calibration: Calibration) -> Calibration:
+    with unless_read_only(folder.path, "its calibration is not kept"):
+        calibration.save(folder.path)
+    return calibration
+
+
+def files_read_by(folder: RunFolder) -> list[Path]:
+    """The run's data and its starting weights, which no output may replace."""
+    if not folder.record.exists():
+        return []
+    settings = folder.settings()
+    return [*filter(None, [settings.data.root]), Path(settings.model.weights).expanduser()]
+
+
+@contextmanager
+def unless_read_only(run: Path, consequence: str) -> Iterator[None]:
+    """A run on a read-only share is still of use: what cannot be stored in it costs a notice."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        notice(f"{run} is read-only, so {consequence}.")

@@ -1,4 +1,4 @@
-"""The runs of a sweep: methods x candidates x held-out domains x seeds."""
+"""The runs of a sweep, which are methods x candidates x held-out domains x seeds, and the checkpoints that stay."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,26 +7,25 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from sagnet_rp.data.dataset import Dataset, plain_name
-from sagnet_rp.data.sources import open_dataset
+from sagnet_rp.datasets.benchmarks import open_dataset
+from sagnet_rp.datasets.dataset import Dataset, plain_name
+from sagnet_rp.datasets.splits import leave_out
 from sagnet_rp.errors import UserError, about
-from sagnet_rp.experiments.methods import Method
-from sagnet_rp.experiments.reporting.choice import Judge, Rule
-from sagnet_rp.experiments.reporting.runs import find_runs
-from sagnet_rp.experiments.search import Point, Search
+from sagnet_rp.experiments.methods import Point, Search, SweepMethod
+from sagnet_rp.experiments.report.results import Judge, Rule, find_runs
 from sagnet_rp.files.progress import notice
-from sagnet_rp.settings.sweep import SweepMarks
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.train import SweepMarks, TrainSettings
 from sagnet_rp.training.plan import RunPlan, folder_name
-from sagnet_rp.training.run_folder import RunFolder
 
 MAX_JOBS = 50_000
 State = Literal["new", "unfinished", "finished", "conflict", "waiting"]
+Keep = Literal["all", "selected", "winners", "none"]
 
 
 @dataclass(frozen=True)
 class Design:
-    methods: Sequence[tuple[Method, Search]]
+    methods: Sequence[tuple[SweepMethod, Search]]
     out: Path
     seeds: Sequence[int]
     domains: Sequence[str]
@@ -91,15 +90,15 @@ class JobLister:
     def __init__(self, design: Design) -> None:
         self.design = design
         self.datasets: dict[Any, Dataset] = {}
-        self.inputs: dict[Any, dict[str, str]] = {}
+        self.inputs: dict[Any, tuple[dict[str, str], dict[str, list[Path]]]] = {}
         self.sound_splits: set[Any] = set()
-        self.places = [[*self._places(method.settings(), search)] for method, search in design.methods]
+        self.places = [[*self._places(method.base, search)] for method, search in design.methods]
         if (count := self._count()) > MAX_JOBS:
             raise UserError(
                 f"this sweep has {count:,} jobs, and the limit is {MAX_JOBS:,}: split it, or try fewer settings"
             )
         # Said now, because planning reads a new dataset in full.
-        notice(f"Checking the pictures, and the settings of the jobs: at most {count:,}.")
+        notice(f"Checking the images, and the settings of the jobs: at most {count:,}.")
 
     def jobs(self, settled: bool = False) -> list[Job]:
         """Seed by seed, so that the table fills evenly. Once `settled`, a search's winner is among what finished."""
@@ -130,14 +129,14 @@ class JobLister:
 
     def _reusing(
         self,
-        method: Method,
+        method: SweepMethod,
         search: Search,
         places: list[Place],
         seed: int,
         contests: dict[Any, list[Job]],
         settled: bool,
     ) -> Iterator[Job]:
-        first, name = self.design.seeds[0], method.settings().method
+        first, name = self.design.seeds[0], method.base.method
         for place in (place for place in places if not place.tuning_for):
             rivals = contests[name, place.folders[0], first]
             best = winner(rivals, self.design.rule) if settled or all(job.finished for job in rivals) else None
@@ -147,7 +146,7 @@ class JobLister:
 
     def _jobs(
         self,
-        method: Method,
+        method: SweepMethod,
         search: Search,
         point: Point,
         places: list[Place],
@@ -172,14 +171,15 @@ class JobLister:
         data = settings.data
         words = [str(value) for value in point.changes.values() if not _is_number(value)]
         kind, split = (settings.method, len(data.sources), *words), (data.dataset_key, *data.sources, "", *data.target)
-        kind += split if settings.adaptation else ()  # its inputs are its target's pictures
+        kind += split if settings.adaptation else ()  # its inputs are its target's images
         if kind not in self.inputs or split not in self.sound_splits:
-            self.inputs[kind] = RunPlan.make(settings, dataset).inputs
+            plan = RunPlan.make(settings, dataset)
+            self.inputs[kind] = plan.inputs, plan.code
             self.sound_splits.add(split)
         assert settings.out
         folder = RunFolder(settings.out)
         try:
-            folder.check(settings, self.inputs[kind])
+            folder.check(settings, *self.inputs[kind])
         except UserError as error:
             return "conflict", str(error)
         return "finished" if folder.result.exists() else "unfinished" if folder.record.exists() else "new", None
@@ -202,18 +202,14 @@ class JobLister:
         if len(targets) * len(domains) * tunes > MAX_JOBS:
             raise UserError(f"--leave-source-out on {len(domains):,} domains passes the limit of {MAX_JOBS:,} jobs")
 
-        def without(names: list[str], *left_out: str) -> list[str]:
-            return [name for name in names if name not in left_out]
-
-        if design.single_source:
-            for source in domains:
-                if held_out := without(targets, source):
-                    yield Place((f"from-{source}",), [source], held_out, [])
-            return
-        for target in targets:
-            yield Place((target,), without(domains, target), [target], [])
-            for source in without(domains, target) if tunes else ():
-                yield Place((target, f"without-{source}"), without(domains, target, source), [source], [target])
+        for others, (domain,) in leave_out(domains):
+            if design.single_source:
+                if held_out := [name for name in others if name in targets]:
+                    yield Place((f"from-{domain}",), [domain], held_out, [])
+            elif domain in targets:
+                yield Place((domain,), others, [domain], [])
+                for rest, (source,) in leave_out(others) if tunes else ():
+                    yield Place((domain, f"without-{source}"), rest, [source], [domain])
 
 
 def _is_number(value: object) -> bool:
@@ -222,3 +218,41 @@ def _is_number(value: object) -> bool:
     except ValueError:
         return False
     return True
+
+
+class Keeper:
+    """Only finished jobs of this sweep lose anything, and then only checkpoints."""
+
+    def __init__(self, keep: Keep, jobs: Sequence[Job], rule: Rule) -> None:
+        self.keep, self.rule = keep, rule
+        self.contests: dict[object, list[Job]] = defaultdict(list)
+        for job in jobs:
+            self.contests[job.contest].append(job)
+
+    def after(self, job: Job) -> None:
+        """As each job ends, so that the disk never holds the whole sweep."""
+        self._thin(job)
+        if self.keep == "winners" and all(rival.finished for rival in reversed(self.contests[job.contest])):
+            self._judge(self.contests[job.contest])
+
+    def at_end(self) -> None:
+        for rivals in self.contests.values():
+            for job in rivals:
+                self._thin(job)
+            if self.keep == "winners":
+                self._judge(rivals)
+
+    def _thin(self, job: Job) -> None:
+        if self.keep != "all" and job.finished:
+            RunFolder(job.folder).last.unlink(missing_ok=True)
+            if self.keep == "none":
+                RunFolder(job.folder).selected.unlink(missing_ok=True)
+
+    def _judge(self, rivals: list[Job]) -> None:
+        """Under `leave_source_out` an unfinished job may yet make a finished one the winner."""
+        if self.rule == "leave_source_out" and not all(job.finished for job in rivals):
+            return
+        best = winner(rivals, self.rule)
+        for job in rivals:
+            if best and job is not best and job.finished:
+                RunFolder(job.folder).selected.unlink(missing_ok=True)

@@ -1,105 +1,180 @@
-"""The methods of a sweep: which configs make each, and what it is in words."""
+"""The rows of a sweep: which configs make each method, and its candidates, from a grid and a random search."""
 
-import os
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple, Self
 
+from sagnet_rp.algorithms import declared_ranges
 from sagnet_rp.errors import UserError, about, brief
-from sagnet_rp.settings.loading import Config, Tree, find_config, flatten, merge, read_config, validate
-from sagnet_rp.settings.train import TrainSettings, is_within
+from sagnet_rp.runs.config import pieces_of, settings_of_pieces
+from sagnet_rp.settings.loading import Config, Tree, flatten, is_file
+from sagnet_rp.settings.names import ADDONS, plain_name_of
+from sagnet_rp.settings.plugins import TOKENS, Range, read_range
+from sagnet_rp.settings.slots import SLOTS, Piece
+from sagnet_rp.settings.train import EXECUTION, SWEPT, TrainSettings, is_within
 
 MethodChoice = Config | type
 """A config, several joined by `+`, an Algorithm class, or settings that include a `method` name."""
 
 SAGNET = ("model.sr", "model.cr", "model.adversary")
-DATASET = ("data.name", "data.root")
 
 
 @dataclass(frozen=True)
-class _Part:
-    name: str
-    tree: Tree
-    overlay: bool
+class SweepMethod:
+    pieces: list[Piece]
+    flags: Tree
+    base: TrainSettings
 
-    def sets(self, groups: tuple[str, ...]) -> bool:
-        return any(is_within(name, groups) for name in flatten(self.tree))
-
-
-@dataclass(frozen=True)
-class Method:
-    configs: list[str]
-    """The names of those that it was made of, in order."""
-    tree: Tree
-
-    def settings(self, changes: Mapping[str, Any] | None = None) -> TrainSettings:
-        return validate(TrainSettings, merge(self.tree, changes or {}, TrainSettings), " + ".join(self.configs))
+    def settings(self, changes: Mapping[str, Any]) -> TrainSettings:
+        flags = {name: value for name, value in self.flags.items() if name != "method"} | dict(changes)
+        return settings_of_pieces(self.pieces, flags).model_copy(update={"method": self.base.method})
 
     def describe(self) -> str:
-        settings = self.settings()
-        model, algorithm = settings.model, settings.algorithm.class_name
-        parts = {
-            "style randomization": model.sr.enabled,
-            "random projection": model.sr.enabled and model.sr.rp,
-            "the adversary": model.adversary.weight,
-            "a frozen backbone": model.tuning == "probe",
-            "SAM": settings.optimizer.sam,
-            settings.average.kind.upper(): settings.average.kind != "none",
-        } | {f"the layer {name}": True for name in settings.layers}
-        extras = ", ".join(name for name, present in parts.items() if present)
-        loss = "cross-entropy" if algorithm == "erm" else f"the loss {algorithm}"
-        return f"{settings.method} = {' + '.join(self.configs) or 'defaults'}: {loss}" + (extras and f" with {extras}")
+        frozen = ", on a frozen backbone" if self.base.model.tuning == "probe" else ""
+        made_of = " + ".join(piece.name for piece in self.pieces) or "defaults"
+        return f"{self.base.method} = {made_of}: {plain_name_of(self.base)}{frozen}"
 
 
-def list_methods(configs: Sequence[Config], choices: Sequence[MethodChoice], overrides: Tree) -> list[Method]:
-    """With `choices`, the configs are one recipe. Without, each config is a method, and overlays apply to all."""
-    parts = [_read(config) for config in configs]
-    recipes, overlays = [part for part in parts if not part.overlay], [part for part in parts if part.overlay]
-    if choices:
-        chains = [_on_recipe(choice, parts) for choice in choices]
-        return [_stack(chain, {"method": name} | overrides) for name, chain in chains]
-    return [_stack(chain, overrides) for chain in [[recipe, *overlays] for recipe in recipes] or [overlays]]
-
-
-def _stack(parts: list[_Part], overrides: Tree) -> Method:
-    tree: Tree = {}
-    for changes in (*(part.tree for part in parts), overrides):
-        tree = merge(tree, changes, TrainSettings)
-    return Method([part.name for part in parts], tree)
-
-
-def _read(config: Config) -> _Part:
-    if isinstance(config, Mapping):
-        return _Part("settings", read_config(config, TrainSettings)[0], overlay=True)
-    path = find_config(config)
-    tree, overlay = read_config(path, TrainSettings)
-    return _Part(os.fspath(config), tree if overlay else {"method": path.stem} | tree, overlay)
-
-
-def _on_recipe(choice: MethodChoice, recipe: list[_Part]) -> tuple[str, list[_Part]]:
-    """A method starts from ERM, unless it speaks of SagNet's parts itself."""
+def list_methods(configs: Sequence[Config], choices: Sequence[MethodChoice], flags: Tree) -> list[SweepMethod]:
+    """A row for each recipe, each name of a slot and each of `choices`. All other configs apply to every row."""
+    TOKENS.clear()
+    read = [pieces_of(config) for config in configs]
+    if choices and read and not any(piece.kind in ("recipe", "dataset") for pieces in read for piece in pieces):
+        read[0] = pieces_of(configs[0], whole=True)
+    axes: dict[object, list[list[Piece]]] = defaultdict(list)
+    for number, pieces in enumerate(read):
+        kinds = [piece.kind for piece in pieces]
+        is_row = "recipe" in kinds or (not choices and kinds[-1] == "file" and not pieces[-1].overlay)
+        axis = "recipe" if is_row else kinds[0] if kinds[0] in SLOTS else number
+        axes[axis] += [] if pieces in axes[axis] else [pieces]
     with about("--methods"):
-        name, own = _parts_of(choice)
-    start = [] if any(part.sets(SAGNET) for part in own) else [_read("erm")]
-    if any(part.sets(DATASET) for part in own):  # a whole recipe, which the overlays are to adjust like any other
-        return name, [*(p for p in recipe if not p.overlay), *start, *own, *(p for p in recipe if p.overlay)]
-    return name, [*recipe, *start, *own]
+        chosen = [_chosen(choice) for choice in choices]
+    varied = [axis for axis, options in axes.items() if len(options) > 1]
+    naming = None if chosen else "method" if "method" in varied else "recipe"
+
+    methods = []
+    for options, (name, own) in product(product(*axes.values()), chosen or [("", [])]):
+        row = dict(zip(axes, options, strict=True))
+        pieces = _with_choice([piece for option in options for piece in option], own)
+        addons = [piece.name for piece in pieces if piece.name in ADDONS and piece not in own]
+        base = settings_of_pieces(pieces, flags, name and "+".join([name, *addons]))
+        label = [*(row[axis][-1].title for axis in varied if axis != naming), base.method]
+        methods.append(SweepMethod(pieces, flags, base.model_copy(update={"method": "+".join(label)})))
+    return methods
 
 
-def _parts_of(choice: MethodChoice) -> tuple[str, list[_Part]]:
+def _chosen(choice: MethodChoice) -> tuple[str, list[Piece]]:
     if isinstance(choice, type):
-        tree = merge({}, {"algorithm": choice}, TrainSettings)
-        return choice.__name__, [_Part(choice.__name__, tree, overlay=True)]
+        return choice.__name__, pieces_of({"algorithm": choice})
     if isinstance(choice, Mapping):
         if "method" not in choice:
             raise UserError(f"{brief(choice)} needs a name, as in {{'method': 'mine', ...}}")
-        return choice["method"], [_read(choice)]
-    joined = isinstance(choice, str) and not os.path.isfile(os.path.expanduser(choice))  # noqa: PTH111, PTH113
-    names = str(choice).split("+") if joined else [choice]
-    parts = [_read(name) for name in names]
-    stems = [str(part.tree.get("method") or find_config(name).stem) for name, part in zip(names, parts, strict=True)]
-    if sum(part.sets(("algorithm",)) for part in parts) > 1:
-        raise UserError(f"{choice} joins two algorithms, and a run has one")
-    erm = {name: value for name, value in flatten(_read("erm").tree).items() if name != "method"}
-    # Those that build on ERM go first, so that they do not turn off the SagNet of another.
-    return "+".join(stems), sorted(parts, key=lambda part: not erm.items() <= flatten(part.tree).items())
+        return choice["method"], pieces_of(choice)
+    pieces, names = pieces_of(choice), [str(choice)] if is_file(str(choice)) else str(choice).split("+")
+    return "+".join(pieces_of(name)[-1].title or Path(name).stem for name in names), pieces
+
+
+def _with_choice(pieces: list[Piece], own: list[Piece]) -> list[Piece]:
+    """A method starts from ERM, unless it names one or sets SagNet's parts. It replaces what it names."""
+    if own and not any(piece.kind in ("method", "recipe") or piece.sets(*SAGNET) for piece in own):
+        own = [*pieces_of("erm"), *own]
+    replaced = {piece.kind for piece in own} - {"file", "add-on"}
+    replaced |= {"method"} if "recipe" in replaced else set()
+    return [*(piece for piece in pieces if piece.kind not in replaced), *own]
+
+
+class Point(NamedTuple):
+    label: str
+    changes: Tree
+    draw: int | None
+
+
+@dataclass(frozen=True)
+class Search:
+    grid: dict[str, Sequence[Any]]
+    ranges: dict[str, Range]
+    draws: int
+    defaults: Tree
+
+    @classmethod
+    def of(
+        cls,
+        base: TrainSettings,
+        grid: Mapping[str, Sequence[Any]],
+        ranges: Mapping[str, object],
+        draws: int | None,
+        fixed: Collection[str],
+    ) -> Self:
+        """Given ranges win over a config's, and those over the algorithm's. `fixed` settings take only given ones."""
+        grid, given = _own(grid, base.method), _own(ranges, base.method)
+        draws = base.sweep.draws if draws is None else draws
+        if given and not draws:
+            raise UserError("--range needs the number of draws, as --search 20")
+        if both := [name for name in given if name in grid and given[name] != "none"]:
+            raise UserError(f"{both[0]} has both a grid and a range for {base.method}: choose one")
+        declared = declared_ranges(base.algorithm) | flatten(base.sweep.ranges) if draws else {}
+        wanted = {name: value for name, value in declared.items() if not is_within(name, [*fixed, *grid])} | given
+        read = {}
+        for name in sorted(name for name, value in wanted.items() if value not in ("none", None)):
+            with about(f"--range {name}"):
+                read[name] = read_range(wanted[name])
+        for flag, names in (("--grid", grid), ("--range", read)):
+            if taken := [name for name in names if is_within(name, (*EXECUTION, *SWEPT, "method"))]:
+                raise UserError(f"{flag} {taken[0]}: only settings that change the model or its training can be tried")
+        return cls(grid, read, draws if read else 0, base.protocol())
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.grid, *self.ranges]
+
+    @property
+    def size(self) -> int:
+        """At most this many candidates a seed."""
+        return math.prod(map(len, self.grid.values())) * (self.draws or 1)
+
+    def points(self, seed: int) -> Iterator[Point]:
+        for values, (draw, drawn) in product(product(*self.grid.values()), self._draws(seed)):
+            changes = dict(zip(self.grid, values, strict=True))
+            words = [f"{name}={_text(value)}" for name, value in changes.items()]
+            words += [] if draw is None else [f"draw{draw}"]
+            yield Point(",".join(words), changes | drawn, draw)
+
+    def _draws(self, seed: int) -> Iterator[tuple[int | None, Tree]]:
+        """Draw 0 changes nothing, and one that repeats an earlier is passed over.
+
+        A value depends on the seed, the draw's number and the setting's name alone. So methods share their learning
+        rates, and a longer search begins with a shorter one.
+        """
+        yield 0 if self.draws else None, {}
+        seen = {tuple(_text(self.defaults.get(name)) for name in self.ranges)}
+        for draw in range(1, self.draws):
+            drawn = {name: span.at(Random(f"{seed}/{draw}/{name}").random()) for name, span in self.ranges.items()}
+            if (key := tuple(map(_text, drawn.values()))) not in seen:
+                seen.add(key)
+                yield draw, drawn
+
+    def describe(self) -> str:
+        parts = [f"a grid of {', '.join(self.grid)}"] if self.grid else []
+        return " and ".join([*parts, f"{self.draws} draws of {', '.join(self.ranges)}"] if self.draws else parts)
+
+
+def owner(key: str) -> str:
+    """The method of a key such as `vrex:optimizer.lr`; nothing where it applies to all."""
+    return key.rpartition(":")[0]
+
+
+def _own(given: Mapping[str, Any], method: str) -> dict[str, Any]:
+    """What applies to all methods, and over that what belongs to this one."""
+    keys = [key for who in ("", method) for key in given if owner(key) == who]
+    return {key.rpartition(":")[2]: given[key] for key in keys}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "+".join(map(_text, value))
+    return value.__name__ if isinstance(value, type) else str(value)

@@ -8,14 +8,15 @@ from typing import Any
 
 from pydantic import Field
 
-from sagnet_rp.analysis.callback import watchers
+from sagnet_rp.analysis.shape_bias import watchers
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import notice
-from sagnet_rp.settings.loading import Config, load_settings
+from sagnet_rp.runs.config import run_settings, write_config
+from sagnet_rp.runs.result import RunResult, read_result
+from sagnet_rp.settings.loading import Config
 from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.pipeline import run_plan
 from sagnet_rp.training.plan import RunPlan
-from sagnet_rp.training.run import run_plan
-from sagnet_rp.training.run_folder import RunResult, read_result, write_config
 
 
 class Run(RunResult):
@@ -27,20 +28,26 @@ class Run(RunResult):
         return str(self.folder)
 
     def __repr_args__(self) -> Any:
-        shown = ("method", "seed", "val_accuracy", "target_accuracy", "folder", *(["warnings"] * bool(self.warnings)))
+        shown = (
+            "method",
+            "seed",
+            "val_accuracy",
+            "target_accuracy",
+            "folder",
+            *(["warnings"] if self.warnings else []),
+        )
         return [(name, getattr(self, name)) for name in shown]
 
 
 def train(*configs: Config, **settings: Any) -> Run:
     """Train one model, resume it, or give its stored result, as `sagnet-rp train` does.
 
-    `configs` are shipped names, YAML files or dicts, each laid over those before. `settings` come last, as nested
+    `configs` are shipped names, YAML files or dicts, as `-c` takes them. `settings` come last, as nested
     dicts or under dotted names. `algorithm`, and a layer's `class`, may be a class itself:
 
         train("pacs/erm", "cpu", data={"root": "pacs", "target": "sketch"}, algorithm=MyLoss, out="runs/mine")
     """
-    chosen = load_settings(TrainSettings, *configs, **settings)
-    run = run_training(chosen) if chosen.trainer.devices * chosen.trainer.nodes == 1 else _run_as_command(chosen)
+    run = train_from_python(run_settings(configs, settings))
     for warning in run.warnings:
         notice(f"warning: {warning}.")
     return run
@@ -52,14 +59,16 @@ def run_training(settings: TrainSettings) -> Run:
     return Run(**dict(run_plan(plan, watchers)), folder=plan.folder.path)
 
 
-def _run_as_command(settings: TrainSettings) -> Run:
-    """So that Lightning starts our command again for each device, and not the caller's script."""
+def train_from_python(settings: TrainSettings) -> Run:
+    """With several devices it runs as a command, so that Lightning starts that again, and not the caller's script."""
+    if settings.processes == 1:
+        return run_training(settings)
     if settings.trainer.nodes > 1:
         raise UserError("trainer.nodes: start `sagnet-rp train` on each machine, with torchrun or srun")
     if settings.needs_this_process():
         raise UserError("trainer.devices: other processes need your class in a file; give it as file.py:Class")
     plan = RunPlan.make(settings)
-    plan.folder.check(settings, plan.inputs)
+    plan.check()
     with TemporaryDirectory() as folder:
         write_config(config := Path(folder, "run.yaml"), settings.tree())
         command = [sys.executable, "-m", "sagnet_rp", "train", "--config", str(config)]

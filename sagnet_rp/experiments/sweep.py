@@ -10,20 +10,18 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from sagnet_rp.errors import UserError, brief
-from sagnet_rp.experiments import runners
-from sagnet_rp.experiments.jobs import Design, Job, JobLister
-from sagnet_rp.experiments.keeping import Keep, Keeper
-from sagnet_rp.experiments.methods import Method, MethodChoice, list_methods
+from sagnet_rp.experiments import launchers
+from sagnet_rp.experiments.jobs import Design, Job, JobLister, Keep, Keeper
+from sagnet_rp.experiments.methods import MethodChoice, Search, SweepMethod, list_methods, owner
 from sagnet_rp.experiments.report import published_figures, require_known, several
-from sagnet_rp.experiments.reporting.building import Layout, make_tables
-from sagnet_rp.experiments.reporting.runs import find_runs
-from sagnet_rp.experiments.reporting.table import Report, Table
-from sagnet_rp.experiments.search import Search, owner
+from sagnet_rp.experiments.report.building import Layout, make_tables
+from sagnet_rp.experiments.report.formats import Report, Table
+from sagnet_rp.experiments.report.results import find_runs
 from sagnet_rp.files.progress import notice
+from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merge
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.doubts import doubts_before
-from sagnet_rp.training.run_folder import RunFolder
+from sagnet_rp.training.pipeline import warnings_before
 
 
 @dataclass(repr=False)
@@ -78,7 +76,7 @@ def sweep(
     A job that fails stops no other: it is named in the result's `failures`.
 
     Args:
-        configs: With `methods`, the recipe. Without, each is a method, except overlays, which apply to all.
+        configs: As for `train`. Two recipes, or two names for one slot, are separate rows.
         out: The folder of the runs.
         methods: Configs, several joined by `+`, Algorithm classes, or dicts of settings with a `method` name.
         seeds: The seeds.
@@ -100,7 +98,7 @@ def sweep(
         settings: Any settings of `train`, for all methods.
     """
     require_known("--keep", [keep], get_args(Keep))
-    require_known("--submitit", [submitit] if submitit else [], runners.CANCEL)
+    require_known("--submitit", [submitit] if submitit else [], launchers.CANCEL)
     if submit_options and not submitit:
         raise UserError("--submit-option needs --submitit")
     _whole("--jobs-per-device", jobs_per_device, 1)
@@ -119,7 +117,7 @@ def sweep(
         )
     if search_once and not searching:
         raise UserError("--search-once needs a --search or a --grid")
-    require_known("--baseline", [baseline] if baseline else [], [method.settings().method for method, _ in chosen])
+    require_known("--baseline", [baseline] if baseline else [], [method.base.method for method, _ in chosen])
     figures = published_figures(published)
 
     modes = single_source, leave_source_out, search_once
@@ -129,18 +127,18 @@ def sweep(
     if figures and not single_source:
         figures.require_fit(sorted(job.settings.data.sources + job.settings.data.target) for job in result.jobs)
     if submitit:
-        runners.check_submittable(result.jobs)
-        if local := [method.settings().method for method, _ in chosen if method.settings().needs_this_process()]:
+        launchers.check_submittable(result.jobs)
+        if local := [method.base.method for method, _ in chosen if method.base.needs_this_process()]:
             raise UserError(f"--submitit: {local[0]} has a class that only this process knows; save it in a file")
-    for doubt in dict.fromkeys(doubt for method, _ in chosen for doubt in doubts_before(method.settings())):
-        notice(f"warning: {doubt}.")
+    for text in dict.fromkeys(text for method, _ in chosen for text in warnings_before(method.base)):
+        notice(f"warning: {text}.")
     if dry_run:
         return result
 
     notice("\n".join([*result.methods, f"{result.count} Each writes its progress to log.txt in its folder."]))
-    run: Callable[[list[Job]], runners.Outcomes] = partial(_run_here, per_device=jobs_per_device)
+    run: Callable[[list[Job]], launchers.Outcomes] = partial(_run_here, per_device=jobs_per_device)
     if submitit:
-        run = partial(runners.run_submitted, folder=design.out, cluster=submitit, options=submit_options or {})
+        run = partial(launchers.run_submitted, folder=design.out, cluster=submitit, options=submit_options or {})
     _run_all(result, lister, run, keep)
     result.tables = _tables(result, design, baseline)
     if figures and result.tables:
@@ -155,9 +153,9 @@ def _whole(flag: str, value: Any, least: int) -> int:
 
 
 def _searches(
-    methods: list[Method], grid: Mapping[str, Any], ranges: Mapping[str, object], draws: int | None, fixed: Tree
-) -> list[tuple[Method, Search]]:
-    bases = [method.settings() for method in methods]
+    methods: list[SweepMethod], grid: Mapping[str, Any], ranges: Mapping[str, object], draws: int | None, fixed: Tree
+) -> list[tuple[SweepMethod, Search]]:
+    bases = [method.base for method in methods]
     for flag, keys in (("--grid", grid), ("--range", ranges)):
         require_known(flag, [*filter(None, map(owner, keys))], [base.method for base in bases])
     grid = {key: several(values) for key, values in grid.items()}
@@ -169,24 +167,26 @@ def _searches(
     return list(zip(methods, searches, strict=True))
 
 
-def _describe(method: Method, search: Search, others_search: bool) -> str:
-    tried = search.describe() or "nothing to search, so its defaults alone" * others_search
+def _describe(method: SweepMethod, search: Search, others_search: bool) -> str:
+    tried = search.describe() or ("nothing to search, so its defaults alone" if others_search else "")
     return method.describe() + (tried and f"; {tried}")
 
 
-def _run_here(jobs: list[Job], per_device: int) -> runners.Outcomes:
+def _run_here(jobs: list[Job], per_device: int) -> launchers.Outcomes:
     def inside(job: Job) -> bool:
         return job.settings.needs_this_process() or (job.settings.model.tuning == "probe" and per_device == 1)
 
-    yield from runners.run_in_process([job for job in jobs if inside(job)])
-    yield from runners.run_beside([job for job in jobs if not inside(job)], per_device)
+    yield from launchers.run_in_process([job for job in jobs if inside(job)])
+    yield from launchers.run_beside([job for job in jobs if not inside(job)], per_device)
 
 
-def _run_all(result: SweepResult, lister: JobLister, run: Callable[[list[Job]], runners.Outcomes], keep: Keep) -> None:
+def _run_all(
+    result: SweepResult, lister: JobLister, run: Callable[[list[Job]], launchers.Outcomes], keep: Keep
+) -> None:
     """The searches and all that waits for none, and then the jobs that reuse a winner."""
     started = time.monotonic()
     total = sum(job.state not in ("finished", "conflict") for job in result.jobs)
-    for settled in (False, True)[: 1 + any(job.state == "waiting" for job in result.jobs)]:
+    for settled in (False, True) if any(job.state == "waiting" for job in result.jobs) else (False,):
         jobs = result.jobs = lister.jobs(settled=True) if settled else result.jobs
         keeper = Keeper(keep, jobs, lister.design.rule)
         todo = [job for job in jobs if job.state in ("new", "unfinished") and job.name not in result.failures]
@@ -196,7 +196,7 @@ def _run_all(result: SweepResult, lister: JobLister, run: Callable[[list[Job]], 
                 result.failures |= {job.name: error} if error else {}
                 keeper.after(job)
                 left = timedelta(seconds=round((time.monotonic() - started) * (total / result.ran - 1)))
-                outcome = ("failed" if error else "finished") + f", about {left} left" * (result.ran < total)
+                outcome = ("failed" if error else "finished") + (f", about {left} left" if result.ran < total else "")
                 notice(f"[{result.ran}/{total}] {job.name}: {outcome}")
         keeper.at_end()
     result.failures |= {job.name: job.problem for job in result.jobs if job.problem}

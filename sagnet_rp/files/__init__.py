@@ -1,1 +1,1 @@
-"""Atomic writes, tensors, tables, figures and progress."""
+"""Reading and writing files: images, text, tensors, figures, and what is cached."""

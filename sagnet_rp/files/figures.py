@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from sagnet_rp.files.atomic import atomic
 from sagnet_rp.files.text import printable
+from sagnet_rp.files.writing import atomic
 
 
 def new_figure(width: float, height: float) -> Figure:

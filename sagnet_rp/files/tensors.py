@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.atomic import atomic
+from sagnet_rp.files.writing import atomic
 
 
 def save_tensors(content: object, path: Path) -> None:

@@ -1,9 +1,18 @@
-"""What a user's own layer is made of."""
+"""What a user's own layer is made of, and how it is placed in a backbone."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
+
+from sagnet_rp.errors import UserError
+from sagnet_rp.layers.plugin import blamed
+from sagnet_rp.models.backbones import classifier_of
+from sagnet_rp.models.hooks import hook_features
+from sagnet_rp.models.split import find_cut
 
 
 @dataclass
@@ -34,3 +43,41 @@ class Layer(nn.Module):
     def forward(self, features: Tensor, context: Context) -> Tensor:
         """Features of the same shape."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward(features, context) method")
+
+
+class LayerSpec(NamedTuple):
+    name: str
+    place: int | str
+    build: Callable[..., Layer]
+    """Takes the number of `channels` at that place."""
+
+
+class PlacedLayers(nn.Module):
+    """Owns the layers' parameters. Outside `active` the hooks do nothing, so the backbone is the plain model."""
+
+    def __init__(self, backbone: Any, specs: Sequence[LayerSpec]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList()
+        self.context: Context | None = None
+        for name, place, build in specs:
+            setting, channels = f"layers.{name}.strides", classifier_of(backbone).weight.shape[1]
+            layer = build(channels=channels if isinstance(place, str) else find_cut(backbone, place, setting).channels)
+            self.members.append(layer)
+            hook_features(backbone, place, partial(self._apply_layer, name, layer), setting)
+
+    @contextmanager
+    def active(self, labels: Tensor, domains: Tensor) -> Iterator[Context]:
+        self.context = Context(labels, domains)
+        try:
+            yield self.context
+        finally:
+            self.context = None
+
+    def _apply_layer(self, name: str, layer: Layer, features: Tensor) -> Tensor | None:
+        if self.context is None:
+            return None
+        with blamed(type(layer), f"layers.{name}"):
+            result = layer(features, self.context)
+        if not isinstance(result, Tensor) or result.shape != features.shape:
+            raise UserError(f"layers.{name}: forward must return features of shape {tuple(features.shape)}")
+        return result.to(features.dtype)

@@ -1,11 +1,15 @@
 """The door for layers and algorithms: from a class's name in a config to its instances, and to its identity."""
 
+import ast
 import hashlib
 import inspect
 import sys
+import sysconfig
 import traceback
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
@@ -14,11 +18,7 @@ import torch
 from torch import nn
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.classes import DEFINED_HERE, code_digest, is_importable
-from sagnet_rp.settings.plugins import ClassSettings
-
-FORMAT_1_LAYERS = Path(__file__).with_name("format1.txt")
-"""The shipped layers' first text. It is part of the stored hash of every subclass, so it never changes."""
+from sagnet_rp.settings.plugins import DEFINED_HERE, NO_SOURCE, TOKENS, ClassSettings
 
 
 class Plugin:
@@ -49,28 +49,57 @@ class Plugin:
         except (TypeError, ValueError) as error:
             raise UserError(f"{self.setting}.args: {error}; {self.kind.__name__} takes {takes}") from None
 
+    @cached_property
+    def files(self) -> list[Path]:
+        """The user's source files behind the class: its own, its bases', and all that those import. May be none."""
+        bases = [base for base in self.kind.__mro__ if issubclass(base, self.base) and not _is_shipped(base)]
+        homes = [getattr(sys.modules.get(base.__module__), "__file__", None) for base in bases]
+        if not all(homes) or any(
+            "<locals>" in base.__qualname__ for base in bases
+        ):  # a function's arguments are in no file
+            return []
+        files = {Path(str(home)).resolve(): base.__module__ for home, base in zip(homes, bases, strict=True)}
+        for file in (waiting := [*files]):
+            if not file.is_file():
+                return []
+            new = {path: name for path, name in _imported_by(file, files[file]) if path not in files}
+            files |= new
+            waiting += new
+        return [*files]
+
     def identity(self) -> str:
-        """A shipped class's version, or a hash of the whole files that define a user's class and its bases."""
+        """A shipped class's version, or a hash of `files`. A class without any is unlike that of any earlier call."""
         if _is_shipped(self.kind):
             return f"version {self.kind.version}"
-        bases = [base for base in self.kind.__mro__ if issubclass(base, self.base) and base is not self.base]
-        return hashlib.sha256(b"".join(dict.fromkeys(map(_text_of, bases)))).hexdigest()
+        if not self.files:
+            return TOKENS.setdefault(self.kind, f"{uuid.uuid4().hex} {NO_SOURCE}")
+        versions = [
+            f"version {base.version}" for base in self.kind.__mro__ if _is_shipped(base) and base is not self.base
+        ]
+        texts = [b"\n".join(file.read_bytes().splitlines()) for file in self.files]
+        return hashlib.sha256(b"".join([*texts, *map(str.encode, versions)])).hexdigest()
 
 
 def _is_shipped(kind: type) -> bool:
     return kind.__module__.startswith("sagnet_rp.")
 
 
-def _text_of(kind: Any) -> bytes:
-    if kind.__module__ == "sagnet_rp.layers.statistics" and kind.version == 1:
-        path = FORMAT_1_LAYERS
-    elif _is_shipped(kind):
-        return f"{kind.__name__} version {kind.version}".encode()
-    elif is_importable(kind) or kind.__module__.startswith("_plugin_"):
-        path = Path(inspect.getfile(kind))
-    else:
-        return code_digest(kind).encode()
-    return b"\n".join(path.read_bytes().splitlines())
+def _imported_by(file: Path, module: str) -> Iterator[tuple[Path, str]]:
+    """The modules that a file imports anywhere in its text, but for installed ones and ours."""
+    installed = [Path(sysconfig.get_path("stdlib")), Path(__file__).resolve().parents[1]]
+    package = getattr(sys.modules.get(module), "__package__", module.rpartition(".")[0])
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom):
+            start = "." * node.level + (node.module or "")
+            names = [start, *(f"{start}{'.' if node.module else ''}{alias.name}" for alias in node.names)]
+        for name in names:
+            with suppress(ImportError, ValueError, AttributeError):  # a name that is no module
+                spec = util.find_spec(name, package)
+                if spec and spec.origin and spec.origin.endswith(".py"):
+                    path = Path(spec.origin).resolve()
+                    if not {"site-packages", "dist-packages"} & {*path.parts} and not {*installed} & {*path.parents}:
+                        yield path, spec.name
 
 
 @contextmanager

@@ -6,24 +6,52 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models import split_model_name_tag
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torchvision import models
 
-from sagnet_rp.errors import UserError, about, first_few
+from sagnet_rp.errors import UserError, about, first_few, first_line
 from sagnet_rp.files.progress import notice
-from sagnet_rp.models.alexnet import WEIGHTS, AlexNet
-from sagnet_rp.models.locations import weights_file
-from sagnet_rp.models.weights import Weights
+from sagnet_rp.models.weights import Weights, weights_file
 from sagnet_rp.settings.model import ModelSettings
 
+WEIGHTS = models.AlexNet_Weights.IMAGENET1K_V1
 IMAGENET_CLASSES = 1000
 OPEN_CLIP_FILE = "open_clip_model.safetensors"
 """It holds both towers, so one download serves timm and open_clip."""
+
+
+class AlexNet(models.AlexNet):
+    pretrained_cfg: ClassVar[dict[str, Any]] = {
+        "mean": IMAGENET_DEFAULT_MEAN,
+        "std": IMAGENET_DEFAULT_STD,
+        "first_conv": "features.0",
+        "classifier": "classifier.6",
+        "tag": "IMAGENET1K_V1",
+    }
+    feature_info: ClassVar[list[dict[str, Any]]] = [
+        {"module": "features.1", "reduction": 4, "num_chs": 64},
+        {"module": "features.4", "reduction": 8, "num_chs": 192},
+        {"module": "features.11", "reduction": 16, "num_chs": 256},
+    ]
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.features(images)
+
+    def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        return (self.classifier[:-1] if pre_logits else self.classifier)(self.avgpool(features).flatten(1))
+
+    def get_classifier(self) -> nn.Module:
+        return self.classifier[-1]
+
+    def reset_classifier(self, num_classes: int) -> None:
+        self.classifier[-1] = nn.Linear(self.classifier[-1].in_features, num_classes)
 
 
 @dataclass(frozen=True)
@@ -129,7 +157,7 @@ def start_backbone(settings: ModelSettings, classes: Sequence[str] | int, size: 
     check_backbone(name)
     if settings.weights == "random":
         return Start(empty_backbone(name, count, size, settings.dropout))
-    file, weights = weights_file(settings.weights), None
+    file, weights = weights_file(settings.weights) if settings.starts_from_file else None, None
     # Skipping the initialisation moves the random draws of the new classifier, which only a probe does without.
     with WithoutInitialisation() if settings.tuning == "probe" else nullcontext(), about("model.weights"):
         if file:
@@ -161,9 +189,8 @@ def pretrained_backbone(name: str, size: int, dropout: float, alternative: str) 
         classes = config.get("num_classes", 0)
         return empty_backbone(name, classes, size, dropout, pretrained=True, pretrained_cfg_overlay=source)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's errors
-        cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"the pretrained weights of {name} cannot be had ({type(error).__name__}: {cause}).\n"
+            f"the pretrained weights of {name} cannot be had ({first_line(error)}).\n"
             f"Give a local file with {alternative}"
         ) from None
 
@@ -178,7 +205,8 @@ def backbone_from(weights: Weights, name: str, size: int, dropout: float = 0.0) 
         raise UserError(f"{weights.path} is damaged: these are not finite: {first_few(broken, 3)}")
     head = state.get(f"{_first(config.get('classifier') or 'head')}.weight", ())
     classes = state["visual.proj"].shape[-1] if "visual.proj" in state else len(head)
-    source = {"state_dict": state, "num_classes": classes, "custom_load": False, "source": ""} | weights.normalisation
+    source = {"state_dict": state, "num_classes": classes, "custom_load": False, "source": ""}
+    source |= {key: value for key, value in weights.preprocessing.items() if key in ("mean", "std", "interpolation")}
     try:
         if name == "alexnet":
             return _alexnet(state, dropout)
@@ -223,7 +251,7 @@ def _keep_classes(old: list[Any], new: list[Any], weights: Weights, classes: Seq
     added, dropped = [name for name in classes if name not in row_of], sorted(row_of.keys() - {*classes})
     notice(
         f"Keeping the classifier of {weights.path} for {len(kept)} classes."
-        + f" New: {first_few(added)}." * bool(added)
-        + f" Dropped, since the data has no picture of them: {first_few(dropped)}." * bool(dropped)
+        + (f" New: {first_few(added)}." if added else "")
+        + (f" Dropped, since the data has no image of them: {first_few(dropped)}." if dropped else "")
     )
     return kept

@@ -1,19 +1,24 @@
-"""A run's chosen model, as a file and as a module."""
+"""A classifier: an encoder with all of its preprocessing, a linear head, and the class names."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from sagnet_rp.data.preprocessing import Preprocessing
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.tensors import load_tensors, save_tensors
-from sagnet_rp.formats import FORMAT, check_format
-from sagnet_rp.models.backbones import WithoutInitialisation, empty_backbone, linear_from
-from sagnet_rp.models.locations import model_file
+from sagnet_rp.hardware import autocast, exact_float32
+from sagnet_rp.loading.preprocessing import Preprocessing
+from sagnet_rp.models.backbones import WithoutInitialisation, empty_backbone
+from sagnet_rp.models.hooks import with_features
+from sagnet_rp.models.probe import Anchor
+
+BATCH = 64
+Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""From a network's input to its logits and its features."""
 
 
 class Classifier(nn.Module):
@@ -26,59 +31,78 @@ class Classifier(nn.Module):
         classes: Sequence[str],
         preprocessing: Preprocessing,
         imagenet_head: nn.Linear | None = None,
+        precision: str = "float32",
     ) -> None:
         super().__init__()
         self.name, self.backbone, self.classes, self.preprocessing = name, backbone, list(classes), preprocessing
         self.imagenet_head = imagenet_head
+        self.precision = precision
+        """That of the features to which the head and the calibration were fitted."""
+        self.encoder: Callable[[Sequence[Path | str]], Tensor] | None = None
+        """While the backbone is frozen: the features of files, from the cache."""
+        self.is_fitted = False
+        """Whether the head has learnt anything."""
+        self.anchor: Anchor | None = None
+        """What a probe starts from, and is held near."""
+
+    @classmethod
+    def from_weights(
+        cls, name: str, state: Mapping[str, Tensor], classes: Sequence[str], preprocessing: Preprocessing, *rest: Any
+    ) -> Self:
+        """In evaluation mode. It draws no random numbers."""
+        with torch.random.fork_rng(devices=[]), WithoutInitialisation():
+            backbone = empty_backbone(name, len(classes), preprocessing.size)
+        backbone.load_state_dict(state)
+        return cls(name, backbone, classes, preprocessing, *rest).eval()
+
+    @property
+    def head(self) -> nn.Linear:
+        found = self.backbone.get_classifier()
+        if not isinstance(found, nn.Linear) or found.bias is None:
+            raise UserError(f"model.backbone: a probe needs one linear classifier, and {self.name} has none")
+        return found
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits, in the order of `classes`."""
         return self.backbone(images)
 
-    def embed(self, images: Tensor) -> Tensor:
-        """The classifier's input, which `imagenet_head` takes too."""
-        return self.backbone.forward_head(self.backbone.forward_features(images), pre_logits=True)
+    def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits, and the head's input, which `imagenet_head` takes too."""
+        return with_features(self.backbone, self.backbone, images)
 
-    @torch.no_grad()
-    def logits_of(self, views: Iterable[Tensor]) -> Tensor:
-        """Logits for batches of `preprocessing.views`, on the model's device."""
-        like = next(self.parameters())
-        batches = [self(self.preprocessing.to_input(view.to(like.device)).to(like.dtype)) for view in views]
-        return torch.cat(batches) if batches else like.new_empty(0, len(self.classes))
+    def place(self, device: torch.device) -> Self:
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def save(self, path: Path) -> None:
-        content = {
-            "format": FORMAT,
-            "backbone": self.name,
-            "classes": self.classes,
-            "preprocessing": asdict(self.preprocessing),
-            "state_dict": {name: value.cpu().contiguous() for name, value in self.backbone.state_dict().items()},
-            "imagenet_head": self.imagenet_head and plain_weights(self.imagenet_head),
-        }
-        save_tensors(content, path)
+
+@exact_float32()
+def run_network(
+    module: nn.Module, forward: Forward, preprocessing: Preprocessing, views: Iterable[Tensor], precision: str
+) -> tuple[Tensor, Tensor]:
+    """The one loop over batches of uint8 views. Both results are on the CPU, in at least float32."""
+    like = next(chain(module.parameters(), module.buffers()), torch.empty(0))
+    dtype, outputs = torch.promote_types(like.dtype, torch.float32), []
+    with evaluation_mode(module), autocast(like.device, precision):
+        for batch in views:
+            found = forward(preprocessing.to_input(batch.to(like.device)).to(dtype))
+            outputs.append([part.flatten(1).to("cpu", dtype, copy=True) for part in found])  # a token is a view of all
+    logits, features = zip(*outputs or [[torch.empty(0, 0)] * 2], strict=True)
+    return torch.cat(logits), torch.cat(features)
+
+
+@contextmanager
+def evaluation_mode(module: nn.Module) -> Iterator[None]:
+    """No gradients and no randomness. Each layer then gets its own mode back: batch norm may have been frozen."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
 
 
 def plain_weights(module: nn.Module) -> dict[str, Tensor]:
     """A contiguous copy of the state dict, on the CPU."""
     state = module.state_dict()
     return {name: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, value in state.items()}
-
-
-def load_model(run: str | Path) -> Classifier:
-    """The model of a finished run folder, or of its `selected.ckpt`, in evaluation mode on the CPU.
-
-    It downloads nothing, and runs no code from the run.
-    """
-    path = Path(run).expanduser()
-    if not path.is_file():
-        path = model_file(path)
-    stored = load_tensors(path)
-    if not isinstance(stored, dict) or "preprocessing" not in stored:
-        raise UserError(f"{path} is not a run's chosen model: give the run folder, or its checkpoints/selected.ckpt")
-    check_format(stored.get("format"), path)
-    preprocessing = Preprocessing(**stored["preprocessing"])
-    with torch.random.fork_rng(devices=[]), WithoutInitialisation():
-        backbone = empty_backbone(stored["backbone"], len(stored["classes"]), preprocessing.size)
-    backbone.load_state_dict(stored["state_dict"])
-    head = linear_from(stored["imagenet_head"]) if stored["imagenet_head"] else None
-    return Classifier(stored["backbone"], backbone, stored["classes"], preprocessing, head).eval()

@@ -1,75 +1,97 @@
-"""What a frozen backbone makes of pictures, computed once for each backbone and picture."""
+"""What a frozen backbone makes of images, computed once for each backbone and image."""
 
 import hashlib
+import os
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from filelock import FileLock, Timeout
 from torch import Tensor
 
-from sagnet_rp.data.contents import content_hashes
 from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.hardware import autocast, exact_float32
+from sagnet_rp.files.cache import Cache, cache_home, content_hashes, short_hash
+from sagnet_rp.files.progress import progress
 from sagnet_rp.models.backbones import classifier_prefixes
-from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.models.feature_store import FeatureStore
+from sagnet_rp.models.classifier import Classifier, run_network
 
-BATCH = 32
+VERSION = 2
+SHARD = 256
+"""Images that one process computes at a time, which is also the most work that an interruption loses."""
+AT_ONCE = 32
 
 
-class FrozenFeatures:
-    """Call it on files for the classifier's input, float32 `(N, D)` on the CPU.
+class FeatureStore:
+    """The rows of one `recipe`, which names all that decides them but the image. Processes share it, if `on_disk`."""
 
-    The cache is keyed by the weights below the classifier, the preprocessing, the precision and each file's bytes.
-    So it serves every dataset, split and seed, and follows a picture that is moved or replaced.
+    def __init__(self, recipe: Mapping[str, object], on_disk: bool = True) -> None:
+        self.rows = Cache(f"features/{short_hash([VERSION, sorted(recipe.items())])}" if on_disk else None)
+
+    def fetch(
+        self, hashes: Sequence[str], compute: Callable[[list[str]], Tensor], description: str, dtype: type = np.float32
+    ) -> Tensor:
+        """A flat row for each hash, and no other is loaded. `compute` is asked for those that are not stored yet."""
+        wanted, missing = list(dict.fromkeys(hashes)), set(self.rows.missing(hashes))
+        parts = [wanted[start : start + SHARD] for start in range(0, len(wanted), SHARD)]
+        shards = [shard for shard in parts if missing.intersection(shard)]
+        with progress(description, len(missing)) as advance:
+            for waits in (False, True):  # first the shards that no other process is at
+                for shard in list(shards):
+                    with suppress(Timeout), self._lock(shard, waits):
+                        if new := self.rows.missing(shard):
+                            rows: np.ndarray = compute(new).numpy(force=True).astype(dtype)
+                            self.rows.store({key: row.tobytes() for key, row in zip(new, rows, strict=True)})
+                        shards.remove(shard)
+                        advance(len(missing.intersection(shard)))
+        return torch.from_numpy(np.stack([np.frombuffer(self.rows.known[key], dtype) for key in hashes]))
+
+    def _lock(self, shard: list[str], waits: bool) -> AbstractContextManager[object]:
+        if self.rows.file is None or not os.access(cache_home(), os.W_OK):
+            return nullcontext()
+        (folder := self.rows.file.with_suffix(".locks")).mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / shard[0], timeout=-1 if waits else 0)
+
+
+class FrozenEncoder:
+    """Call it on files for the head's input, float32 `(N, D)` on the CPU.
+
+    The cache is keyed by the weights below the head, the preprocessing, the precision and each file's bytes.
+    So it serves every dataset, split and seed, and follows an image that is moved or replaced.
     """
 
-    def __init__(self, model: Classifier, device: torch.device, precision: str = "float32", cache: bool = True) -> None:
-        self.model, self.device, self.precision, self.cache = model, device, precision, cache
-        preprocessing = model.preprocessing
-        values = {field: getattr(preprocessing, field.name) for field in fields(preprocessing)}
-        self._recipe = {
-            "backbone": model.name,
-            "weights": _weights_digest(model.backbone),
-            "preprocessing": {field.name: value for field, value in values.items() if value != field.default},
-        }
+    def __init__(self, model: Classifier, cache: bool = True) -> None:
+        self.model, self.cache = model, cache
+        self.fingerprint = [model.name, _weights_digest(model.backbone), asdict(model.preprocessing), model.precision]
         self._stores: dict[str, FeatureStore] = {}
 
-    def __call__(self, paths: Sequence[Path | str], precision: str | None = None) -> Tensor:
-        def embed(chosen: list[Path | str], hashes: list[str]) -> Iterable[Tensor]:
-            for views in self.model.preprocessing.views(chosen, BATCH):
-                yield self.model.embed(self.model.preprocessing.to_input(views.to(self.device)))
+    def __call__(self, paths: Sequence[Path | str]) -> Tensor:
+        model = self.model
 
-        return self.cached(paths, embed, {"precision": precision or self.precision}, "Computing features")
+        def embed(chosen: list[Path | str], hashes: list[str]) -> Tensor:
+            views = model.preprocessing.views(chosen, AT_ONCE)
+            return run_network(model, model.with_features, model.preprocessing, views, model.precision)[1]
+
+        return self.cached(paths, embed, {}, "Computing features")
 
     def cached(
         self,
         paths: Sequence[Path | str],
-        embed: Callable[[list[Path | str], list[str]], Iterable[Tensor]],
+        embed: Callable[[list[Path | str], list[str]], Tensor],
         variant: dict[str, Any],
         description: str,
     ) -> Tensor:
-        """The rows that `embed(paths, hashes)` yields in batches. `variant` says how, with at least the precision."""
+        """The rows that `embed(paths, hashes)` gives. `variant` says how it differs from plain evaluation."""
         hashes = content_hashes(paths)
         if unreadable := [path for path, key in zip(paths, hashes, strict=True) if not key]:
             raise UserError(f"these files cannot be opened: {first_few(unreadable)}")
-        path_of = dict(zip(hashes, paths, strict=True))
-
-        def compute(missing: list[str]) -> Tensor:
-            self.model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-            with torch.no_grad(), exact_float32(), autocast(self.device, variant["precision"]):
-                return torch.cat(
-                    [
-                        rows.to("cpu", torch.float32, copy=True)
-                        for rows in embed([path_of[key] for key in missing], missing)
-                    ]
-                )
-
-        store = self._stores.setdefault(repr(variant), FeatureStore(self._recipe | variant, self.cache))
-        return store.fetch(hashes, compute, description)
+        path_of, recipe = dict(zip(hashes, paths, strict=True)), variant | {"encoder": self.fingerprint}
+        store = self._stores.setdefault(repr(variant), FeatureStore(recipe, self.cache))
+        return store.fetch(hashes, lambda missing: embed([path_of[key] for key in missing], missing), description)
 
 
 def _weights_digest(backbone: Any) -> str:

@@ -1,5 +1,6 @@
 """A linear classifier on frozen features: logistic regression, held near a start."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ class Examples:
     labels: Tensor
     domains: Tensor
     views: Tensor | None = None
-    """Further views `(N, V, D)` of each picture. They are trained on, and never scored."""
+    """Further views `(N, V, D)` of each image. They are trained on, and never scored."""
 
     def __getitem__(self, rows: Tensor) -> Self:
         views = None if self.views is None else self.views[rows]
@@ -58,7 +59,7 @@ class Anchor:
 class Space:
     """Where a probe works: the features, through the anchor's projection, over the mean length of all such.
 
-    One fixed length, and not each picture's own, lets the result fold into a plain linear layer.
+    One fixed length, and not each image's own, lets the result fold into a plain linear layer.
     """
 
     def __init__(self, features: Tensor, classes: int, start: Anchor | None = None) -> None:
@@ -144,3 +145,27 @@ def fit_probe(
     examples: Examples, classes: int, penalty: float, start: Anchor | None = None, balance_classes: bool = False
 ) -> nn.Linear:
     return Probe(examples, classes, start, balance_classes).fit(penalty)
+
+
+class FeatureHead(nn.Module):
+    """A linear adapter and a classifier, with the part of timm's interface that training uses.
+
+    The adapter starts as the identity, and gives losses on features, such as CORAL's, something to move.
+    Inputs of length about 1 come as `(B, E, 1, 1)`, like images, and are scaled to entries of about 1.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.gain = math.sqrt(weight.shape[1])
+        self.adapter = linear_from({"weight": torch.eye(weight.shape[1])})
+        self.classifier = linear_from({"weight": weight / self.gain, "bias": bias.clone()})
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.classifier(self.adapter(self.gain * inputs.flatten(1)))
+
+    def get_classifier(self) -> nn.Linear:
+        return self.classifier
+
+    def product(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias of the one layer that this amounts to."""
+        return self.gain * self.classifier.weight @ self.adapter.weight, self.classifier.bias

@@ -8,7 +8,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.models.feature_head import FeatureHead
+from sagnet_rp.models.probe import FeatureHead
 
 DEFAULT_STRIDE = 8
 VIT_STEM = ("patch_embed", "pos_drop", "patch_drop", "norm_pre")

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from sagnet_rp.data.dataset import plain_name
-from sagnet_rp.data.download import file_sha256
-from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.datasets.dataset import plain_name
+from sagnet_rp.errors import UserError, first_few, first_line
+from sagnet_rp.files.cache import file_sha256
 from sagnet_rp.models.backbones import pretrained_config
-from sagnet_rp.models.feature_store import FeatureStore
+from sagnet_rp.models.features import FeatureStore
 from sagnet_rp.models.probe import SCALE, Anchor
 from sagnet_rp.settings.model import ModelSettings, TextSettings
 
@@ -40,6 +40,7 @@ def text_anchor(settings: ModelSettings, classes: Sequence[str], width: int, cac
     )
     store = FeatureStore({"projection": tower.identity}, cache)
     projection = store.fetch(["00"], lambda _: tower.projection(embedded.shape[1])[None], "Reading the projection")[0]
+    projection = projection.view(embedded.shape[1], -1)
     if projection.shape[1] != width:
         raise UserError(
             f"model.text.tower: it compares text with {projection.shape[1]} image features, "
@@ -71,9 +72,8 @@ class _Tower:
                 model = open_clip.create_model(name, str(Path(weights).expanduser()), weights_only=True)
             return model.eval(), open_clip.get_tokenizer(name)
         except Exception as error:  # the hub's client, the file's format and open_clip each have their own
-            cause = str(error).strip().partition("\n")[0][:200]
             raise UserError(
-                f"model.text.tower: {name}:{weights} cannot be had ({type(error).__name__}: {cause}).\n"
+                f"model.text.tower: {name}:{weights} cannot be had ({first_line(error)}).\n"
                 f"Give a local file with --model.text.tower {name}:FILE"
             ) from None
 

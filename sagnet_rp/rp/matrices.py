@@ -1,6 +1,9 @@
-"""Drawing the random matrices. Draws are made on the host, so one seed gives one matrix on every device."""
+"""Drawing and keeping the random matrices. Draws are made on the host, so a seed gives one matrix on every device."""
 
 import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import scipy.sparse
@@ -127,3 +130,54 @@ def _lipschitz(matrix: np.ndarray | scipy.sparse.csc_array) -> float:
     gram = scipy.sparse.linalg.LinearOperator((rows, rows), lambda y: matrix @ (matrix.T @ y), dtype=matrix.dtype)
     start = np.ones(rows, matrix.dtype)  # ARPACK's own start is not seeded
     return float(scipy.sparse.linalg.eigsh(gram, k=1, v0=start, tol=1e-4, return_eigenvectors=False)[0])
+
+
+class OperatorCache:
+    """Drops the least recently used operator, with its precomputed constants, when they outgrow `limit` bytes."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self._operators: OrderedDict[Hashable, Operator] = OrderedDict()
+
+    def get(self, key: Hashable, draw: Callable[[], Operator]) -> Operator:
+        operator = self._operators.pop(key) if key in self._operators else draw()
+        self._operators[key] = operator
+        self.trim()
+        return operator
+
+    def trim(self) -> None:
+        """Restore the bound. An operator grows when a reconstruction precomputes something."""
+        while self.nbytes > self.limit:
+            self._operators.popitem(last=False)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(operator.nbytes for operator in self._operators.values())
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        """A copied or pickled cache is empty: its matrices can be drawn again."""
+        return type(self), (self.limit,)
+
+
+class DrawAhead:
+    """Expects draws to go on by the stride between the last two. A wrong guess costs time, and changes no matrix."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._last: int | None = None
+        self._drawn: dict[tuple[Hashable, int], Future[Operator]] = {}
+
+    def get(self, kind: Hashable, number: int, draw: Callable[[int], Operator]) -> Operator:
+        """`draw(number)`. `kind` stands for all else that the matrix depends on."""
+        if number != self._last or (kind, number) not in self._drawn:  # SAM asks for each matrix twice
+            stride = 1 if self._last is None else max(1, number - self._last)
+            self._drawn = {
+                (kind, wanted): self._drawn.get((kind, wanted)) or self._thread.submit(draw, wanted)
+                for wanted in (number, number + stride)
+            }
+            self._last = number
+        return self._drawn[kind, number].result()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy starts afresh."""
+        return type(self), ()

@@ -1,5 +1,6 @@
-"""The module that SR, CR and stylization share."""
+"""The module that SR, CR and stylization share, with the paper's groups (section 3.2) and kurtosis (appendix A.8)."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -9,16 +10,50 @@ from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.matching import TAKE_STYLE_MOMENTS, Matcher, MomentMatcher, adain, check_pair
-from sagnet_rp.rp.ahead import DrawAhead
-from sagnet_rp.rp.cache import OperatorCache
-from sagnet_rp.rp.groups import match_groups
-from sagnet_rp.rp.kurtosis import kurtosis
-from sagnet_rp.rp.matrices import check_size, draw_operator, seeded_generator
+from sagnet_rp.matching import TAKE_STYLE_MOMENTS, Matcher, MomentMatcher, adain, as_rows, check_pair
+from sagnet_rp.rp.matrices import DrawAhead, OperatorCache, check_size, draw_operator, seeded_generator
 from sagnet_rp.rp.operators import Operator
-from sagnet_rp.rp.projection import Projection
-from sagnet_rp.rp.reconstruction import has_shortcut, reconstruct, renormalise
+from sagnet_rp.rp.reconstruction import Projection, has_shortcut, reconstruct, renormalise
 from sagnet_rp.settings.rp import RPSettings
+
+
+def match_groups(matcher: Callable[..., Tensor], groups: int, *projections: Tensor) -> Tensor:
+    """`matcher` on each of `groups` contiguous parts of some `(B, C, M)` projections, whose M may differ.
+
+    The last part takes the remainder. The matcher sees the parts as further channels, `(B, C * parts, length)`, and
+    the result has the first projection's shape.
+    """
+    lengths = [rows.shape[-1] for rows in projections]
+    if not 1 <= groups <= min(lengths):
+        raise UserError(f"a projection of {min(lengths)} entries cannot be split into {groups} groups")
+    if groups == 1:
+        return matcher(*projections)
+
+    channels = projections[0].shape[1]
+    projections = tuple(rows.expand(-1, channels, -1) for rows in projections)
+    if not any(length % groups for length in lengths):
+        return _match_equal_parts(matcher, groups, projections)
+    cuts = [length // groups * (groups - 1) for length in lengths]
+    heads = tuple(rows[..., :cut] for rows, cut in zip(projections, cuts, strict=True))
+    tails = tuple(rows[..., cut:] for rows, cut in zip(projections, cuts, strict=True))
+    return torch.cat([_match_equal_parts(matcher, groups - 1, heads), matcher(*tails)], dim=-1)
+
+
+def _match_equal_parts(matcher: Callable[..., Tensor], parts: int, projections: tuple[Tensor, ...]) -> Tensor:
+    stacked = (rows.unflatten(2, (parts, -1)).flatten(1, 2) for rows in projections)
+    return matcher(*stacked).reshape(projections[0].shape)
+
+
+def kurtosis(features: Tensor) -> Tensor:
+    """E((x - mu) / sigma)^4 of each channel: `(B, C, H, W)` or `(B, C, N)` to `(B, C)`.
+
+    A Gaussian has 3, and sparser channels more. A flat channel has none and gives NaN: summarise with `nanmedian`.
+    """
+    rows = as_rows(features)
+    centred = rows - rows.mean(-1, keepdim=True)
+    squares = (centred / centred.abs().amax(-1, keepdim=True)).square()  # scaled, so that no fourth power overflows
+    flat = rows.amax(-1) == rows.amin(-1)
+    return torch.where(flat, torch.nan, squares.square().mean(-1) / squares.mean(-1).square())
 
 
 class RandomProjection(nn.Module):

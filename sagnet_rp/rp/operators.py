@@ -185,7 +185,7 @@ class FourierOperator(Operator):
         """`chosen` indexes the basis in the order constant, cos 1, sin 1, cos 2, sin 2, ...
 
         `flips` are those rows' own signs. Without them the cosines all peak at entry 0, and a shift of the
-        projection's mean would come back as a dot in the picture's corner.
+        projection's mean would come back as a dot in the image's corner.
         """
         size = len(signs)
         super().__init__((len(chosen), size), 1.0, device, dtype)

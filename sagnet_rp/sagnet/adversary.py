@@ -46,7 +46,7 @@ class Adversary(nn.Module):
         """The style loss, the adversarial loss's value, and a term of value 0 that carries its gradient.
 
         The graph is cut at the style head's input, so the style loss stops there; the adversary's steps over.
-        `scale` is fp16's loss scale. Rows beyond `labels` are unlabelled pictures, which feed the adversary alone.
+        `scale` is fp16's loss scale. Rows beyond `labels` are unlabelled images, which feed the adversary alone.
         """
         assert network.style_head
         styled = network.style_input(features, draw)

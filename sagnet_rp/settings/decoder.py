@@ -84,7 +84,7 @@ class DecoderSettings(Settings):
     loss: LossSettings = LossSettings()
     adam: AdamSettings = AdamSettings()
     save_every: PositiveInt = 10_000
-    """Steps between checkpoints, each with sample pictures in TensorBoard."""
+    """Steps between checkpoints, each with sample images in TensorBoard."""
     workers: NonNegativeInt = 4
     """Processes that read images."""
     device: str = "auto"

@@ -2,27 +2,141 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from sagnet_rp.errors import UserError, about, brief
-from sagnet_rp.formats import FORMAT, check_format
-from sagnet_rp.settings.merging import Tree, flatten, merge
-from sagnet_rp.settings.yaml_text import MAX_BYTES, Unquoted, parse_yaml
+from sagnet_rp.files.formats import FORMAT, check_format
+from sagnet_rp.settings.base import NONE, fields_of
+from sagnet_rp.settings.yaml_text import BLANK, MAX_BYTES, MAX_DEPTH, parse_yaml
 
-__all__ = ["Tree", "Unquoted", "flatten", "merge", "parse_yaml"]
+Tree = dict[str, Any]
 
 S = TypeVar("S", bound=BaseModel)
 Config = str | os.PathLike[str] | Mapping[str, Any]
 """A shipped name, a YAML file, or what such a file would hold."""
 
 MAX_BASES = 64
+FOLDERS = {
+    "datasets": "dataset",
+    "backbones": "backbone",
+    "tunings": "tuning",
+    "methods": "method",
+    "schedules": "schedule",
+    "addons": "add-on",
+    "recipes": "recipe",
+}
+"""The folders of the shipped configs that `train` takes, and what each holds."""
 _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"  # wheel or checkout
+
+
+def alternatives(annotation: Any) -> list[Any]:
+    """The types of a union, without their constraints."""
+    if get_origin(annotation) is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in alternatives(member)]
+    return [annotation]
+
+
+def group_of(annotation: Any) -> type[BaseModel] | None:
+    """The group of settings that a field may hold."""
+    kinds = alternatives(annotation)
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+
+
+def merge(tree: Any, changes: Mapping[str, Any], model: type[BaseModel] | None = None) -> Tree:
+    """`changes` laid over `tree`, which are settings of `model`. Keys may be dotted.
+
+    A group that was a preset's name keeps that preset, an empty group changes nothing, and an algorithm that is given
+    another `class` loses the earlier one's `args`.
+    """
+    return _lay(tree, [changes], model or Any, ())
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
+    """The leaves of a tree under their dotted names."""
+    leaves: Tree = {}
+    for key, value in tree.items():
+        leaves |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return leaves
+
+
+def _lay(old: Any, changes: list[Any], annotation: Any, path: tuple[str, ...]) -> Any:
+    """One setting or group after `changes`, which are all that one config says of it. BLANK is an unset group."""
+    if len(path) > MAX_DEPTH:
+        raise UserError(f"{'.'.join(path[:3])}...: nested deeper than {MAX_DEPTH} levels")
+    members: dict[str, list[Any]] | None = None
+    for change in changes:
+        change = _spelled_out(change, annotation, path)
+        if isinstance(change, Mapping):
+            members = members or {}
+            for dotted, value in change.items():
+                key, dot, rest = str(dotted).partition(".")
+                members.setdefault(key, []).append({rest: value} if dot else value)
+        elif change is not BLANK:
+            old, members = change, None
+        elif not (members or isinstance(old, dict) or group_of(annotation) or _open_group(annotation)):
+            old = None
+    if members is None:
+        return old
+    merged = _as_group(old)
+    if "class" in members and "class" in merged and members["class"][-1] != merged["class"] and _whole(annotation):
+        merged.pop("args", None)
+    for key, values in members.items():
+        merged[key] = _lay(merged.get(key, BLANK), values, _member(annotation, key), (*path, key))
+        if merged[key] is BLANK:
+            del merged[key]
+    return merged
+
+
+def _spelled_out(value: Any, annotation: Any, path: tuple[str, ...]) -> Any:
+    """A group's short forms: nothing at all, and a class alone."""
+    group, kinds = group_of(annotation), alternatives(annotation)
+    if value is BLANK or isinstance(value, Mapping | BaseModel) or not (group or _open_group(annotation)):
+        return value
+    if value is None and NoneType not in kinds:
+        return BLANK
+    if NoneType in kinds and (value is None or (isinstance(value, str) and value in NONE)):
+        return value
+    if group and "class" in fields_of(group):
+        return {"class": value}
+    if len(kinds) == 1 and not (group and "preset" in fields_of(group)):
+        raise UserError(f"{'.'.join(path)} is a group of settings, and cannot be {brief(value)}")
+    return value
+
+
+def _whole(annotation: Any) -> bool:
+    """Whether a class alone is a whole group. A layer also needs places, and keeps them and its `args`."""
+    group = group_of(annotation)
+    return bool(group and not any(field.is_required() for key, field in fields_of(group).items() if key != "class"))
+
+
+def _as_group(value: Any) -> Tree:
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True, exclude_unset=True)
+    if isinstance(value, dict):
+        return dict(value)
+    return {"preset": value} if isinstance(value, str) and value and value not in NONE else {}
+
+
+def _open_group(annotation: Any) -> Any:
+    """The `dict[str, ...]` that a field may hold, whose keys the user picks."""
+    return next((kind for kind in alternatives(annotation) if get_origin(kind) is dict), None)
+
+
+def _member(annotation: Any, key: str) -> Any:
+    if group := group_of(annotation):
+        field = fields_of(group).get(key)
+        return field.annotation if field else Any
+    return get_args(kind)[1] if (kind := _open_group(annotation)) else Any
 
 
 def load_settings(model: type[S], /, *configs: Config, **settings: Any) -> S:
@@ -35,81 +149,94 @@ def as_overrides(settings: Mapping[str, Any]) -> Tree:
     return dict(sorted(settings.items()))
 
 
+@dataclass(frozen=True)
+class ConfigFile:
+    name: str
+    path: Path | None
+    """None for a dict."""
+    own: Tree
+    """As written, without the keys below."""
+    bases: list["ConfigFile"]
+    overlay: bool
+    format: int | None
+
+
 def resolve(model: type[S], configs: Sequence[Config] = (), overrides: Mapping[str, Any] | None = None) -> S:
-    """Defaults, then each config in turn, then the overrides. The first file that is no overlay names the method."""
+    """Defaults, then each config in turn, then the overrides. A run's settings are composed in `slots` instead."""
+    files = [read_config(config) for config in configs]
     tree: Tree = {}
-    names = []
-    for config in configs:
-        found = config if isinstance(config, Mapping) else find_config(config)
-        changes, overlay = read_config(found, model)
-        if isinstance(found, Path):
-            names.append(str(config))
-            if not overlay and _names_method(found, model):
-                tree.setdefault("method", found.stem)
-        tree = merge(tree, changes, model)
-    return validate(model, merge(tree, overrides or {}, model), " + ".join(names))
+    methods = get_args(model.model_fields["method"].annotation) if "method" in model.model_fields else ()
+    for file in files:
+        if file.path and file.path.stem in methods and not file.overlay:  # such as efdm.yaml
+            tree.setdefault("method", file.path.stem)
+        tree = merge(tree, with_bases(file, model), model)
+    return validate(model, merge(tree, overrides or {}, model), " + ".join(file.name for file in files if file.path))
 
 
-def shipped_configs() -> list[str]:
-    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in SHIPPED.rglob("*.yaml"))
+def with_bases(file: ConfigFile, model: type[BaseModel]) -> Tree:
+    tree: Tree = {}
+    for base in file.bases:
+        tree = merge(tree, with_bases(base, model), model)
+    with about(file.name):
+        return merge(tree, file.own, model)
+
+
+def shipped_configs(folder: str) -> dict[str, Path]:
+    """By name."""
+    files = sorted((SHIPPED / folder).rglob("*.yaml"))
+    return {path.relative_to(SHIPPED / folder).with_suffix("").as_posix(): path for path in files}
+
+
+def is_file(name: str, beside: Path = Path()) -> bool:
+    """pathlib would raise for an unknown user, and for a name that is too long."""
+    return os.path.isfile(beside / os.path.expanduser(name))  # noqa: PTH111, PTH113
 
 
 def find_config(name: str | os.PathLike[str], beside: Path = Path()) -> Path:
-    """A config by its path, or by its shipped name such as `pacs/sagnet`. Those in `methods/` need no folder."""
+    """A config by its path, or by its shipped name such as `pacs/sagnet`."""
     if not isinstance(name, str | os.PathLike):
         raise UserError(f"a config is a shipped name, a path or a dict, not {brief(name)}")
     name = os.fspath(name)
-    own = beside / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises for an unknown user)
-    for path in (own, SHIPPED / f"{name}.yaml", SHIPPED / "methods" / f"{name}.yaml"):
-        if os.path.isfile(path):  # noqa: PTH113 (and for a name that is too long)
-            return path
-    shipped = [known.removeprefix("methods/") for known in shipped_configs()]
-    hint = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, shipped, n=1))
-    raise UserError(f"config {brief(name)} is no file and no shipped config.{hint}\nChoose from {', '.join(shipped)}")
+    if is_file(name, beside):
+        return beside / os.path.expanduser(name)  # noqa: PTH111
+    for folder in (*FOLDERS, "") if name != "kinds" else ():
+        if is_file(f"{name}.yaml", SHIPPED / folder):
+            return SHIPPED / folder / f"{name}.yaml"
+    known = [known for folder in FOLDERS for known in shipped_configs(folder)]
+    known += [f"decoder/{known}" for known in shipped_configs("decoder")]
+    hint = "".join(f" Did you mean {guess}?" for guess in get_close_matches(name, known, n=1))
+    raise UserError(f"config {brief(name)} is no file and no shipped config.{hint}\nChoose from {', '.join(known)}")
 
 
-def read_config(config: Path | Mapping[str, Any], model: type[BaseModel] | None = None) -> tuple[Tree, bool]:
-    """A config laid over those it names as `base`, and whether it calls itself an `overlay`."""
-    return _read(config, model, (), count())
+def read_config(config: Config) -> ConfigFile:
+    """With the configs that it names as `base`."""
+    if isinstance(config, Mapping):
+        return _read(config, (), count())
+    return replace(_read(find_config(config), (), count()), name=os.fspath(config))
 
 
-def _read(
-    config: Path | Mapping[str, Any], model: type[BaseModel] | None, children: tuple[Path, ...], read: Iterator[int]
-) -> tuple[Tree, bool]:
-    if isinstance(config, Path):
-        if config.resolve() in children:
-            raise UserError(f"{config}: a config cannot be its own base")
-        own, source, folder, children = _read_file(config), str(config), config.parent, (*children, config.resolve())
-    else:
-        own, source, folder = dict(config), "a config given as a dict", Path()
+def _read(config: Path | Mapping[str, Any], children: tuple[Path, ...], read: Iterator[int]) -> ConfigFile:
+    path, name = (config, str(config)) if isinstance(config, Path) else (None, "a config given as a dict")
+    if path and path.resolve() in children:
+        raise UserError(f"{path}: a config cannot be its own base")
     if next(read) > MAX_BASES:
         raise UserError(f"{children[0]}: a config may have {MAX_BASES} bases, counting theirs")
-    check_format(own.pop("format", FORMAT), source)
-    bases, overlay = own.pop("base", None) or [], own.pop("overlay", None) or False
+    own = read_yaml(config) if isinstance(config, Path) else dict(config)
+    version, named, overlay = (own.pop(key, None) for key in ("format", "base", "overlay"))
+    check_format(FORMAT if version is None else version, name)
     try:
-        overlay = TypeAdapter(bool).validate_python(overlay)
+        overlay = TypeAdapter(bool).validate_python(overlay or False)
     except ValidationError:
-        raise UserError(f"{source}: overlay is true or false, not {brief(overlay)}") from None
-    tree: Tree = {}
-    for base in bases if isinstance(bases, list | tuple) else [bases]:
-        with about(source):
-            path = find_config(base, folder)
-        tree = merge(tree, _read(path, model, children, read)[0], model)
-    if model is None or _names_method(config, model):
-        tree.pop("method", None)  # a config is named for itself, not for its base
-    with about(source):
-        return merge(tree, own, model), overlay
+        raise UserError(f"{name}: overlay is true or false, not {brief(overlay)}") from None
+    bases = []
+    for base in named if isinstance(named, list | tuple) else filter(None, [named]):
+        with about(name):
+            found = find_config(base, path.parent if path else Path())
+        bases.append(replace(_read(found, (*children, path.resolve()) if path else children, read), name=str(base)))
+    return ConfigFile(name, path, own, bases, overlay, version and int(version))
 
 
-def _names_method(config: Path | Mapping[str, Any], model: type[BaseModel]) -> bool:
-    """A run's method is any text. Where it is one of a few, as in `stylize`, only a file called so chooses it."""
-    field = model.model_fields.get("method")
-    if field is None or not isinstance(config, Path):
-        return False
-    return get_origin(field.annotation) is not Literal or config.stem in get_args(field.annotation)
-
-
-def _read_file(path: Path) -> Tree:
+def read_yaml(path: Path) -> Tree:
     with path.open("rb") as file:
         content = parse_yaml(file.read(MAX_BYTES + 1), path) or {}
     if not isinstance(content, dict):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from sagnet_rp.settings.base import Settings, Several, Share
-from sagnet_rp.settings.rp import RPSettings
+from sagnet_rp.settings.rp import TrainingRP
 
 MatcherName = Literal["adain", "efdm", "rms"]
 
@@ -15,7 +15,7 @@ class RandomizationSettings(Settings):
     """Off, the head gets the features as they are."""
     matcher: MatcherName = "adain"
     """What counts as style. adain: mean and deviation. efdm: the whole distribution. rms: the scale alone."""
-    rp: RPSettings | None = None
+    rp: TrainingRP = None
     """Match between random projections: a preset's name, or none."""
     rp_share: Share = 1.0
     """Probability that an image goes through the projection rather than the bare matcher."""
@@ -43,7 +43,7 @@ class ProbeSettings(Settings):
     penalties: list[PositiveFloat] = Field(default=[0.01, 0.1, 1.0, 10.0, 100.0], min_length=1)
     """How firmly the classifier is held near its start. Leaving one source out chooses among several."""
     views: NonNegativeInt = 0
-    """Further views of each training picture: augmented by data.augment, and restyled where model.sr is enabled."""
+    """Further views of each training image: augmented by data.augment, and restyled where model.sr is enabled."""
 
     @field_validator("penalties", mode="before")
     @classmethod
@@ -79,7 +79,7 @@ class LoraSettings(Settings):
     """The change is scaled by alpha / rank."""
     targets: Several[str] = Field(default_factory=list)
     """Endings of the names of the layers to change, such as qkv; by default all linear layers and convolutions."""
-    probe_first: bool = False
+    probe_first: bool = True
     """Start the classifier from a probe, as lp_ft does."""
 
 
@@ -106,3 +106,11 @@ class ModelSettings(Settings):
     probe: ProbeSettings = ProbeSettings()
     text: TextSettings = TextSettings()
     lora: LoraSettings = LoraSettings()
+
+    @property
+    def starts_with_probe(self) -> bool:
+        return self.tuning in ("probe", "lp_ft") or (self.tuning == "lora" and self.lora.probe_first)
+
+    @property
+    def starts_from_file(self) -> bool:
+        return self.weights not in ("pretrained", "random")

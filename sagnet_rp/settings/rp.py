@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from sagnet_rp.settings.base import Settings
 
@@ -88,3 +96,11 @@ class RPSettings(Settings):
     def fits(self, size: int) -> bool:
         """Whether channels of `size` entries (H x W) can be projected within `matrix_limit_gb`."""
         return self.matrix == "fourier" or self.matrix_bytes(size) <= self.matrix_limit_gb * 1e9
+
+
+def _fast_unless_named(given: Any) -> Any:
+    return {"preset": "fast"} | given if isinstance(given, dict) else given
+
+
+TrainingRP = Annotated[RPSettings | None, BeforeValidator(_fast_unless_named)]
+"""In training, single settings change the `fast` preset, since `paper` has the lowest accuracy there."""

@@ -1,20 +1,20 @@
 """Settings of a training run."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from sagnet_rp.settings.adaptation import AdaptationSettings
-from sagnet_rp.settings.base import Settings, Share, UserPath
-from sagnet_rp.settings.classes import DEFINED_HERE
+from sagnet_rp.settings.analysis import ShapeBiasLogSettings
+from sagnet_rp.settings.base import Settings, Several, Share, UserPath
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import Tree, flatten
 from sagnet_rp.settings.model import ModelSettings
-from sagnet_rp.settings.optimizer import Fraction, OptimizerSettings
-from sagnet_rp.settings.plugins import AlgorithmSettings, LayerSettings
-from sagnet_rp.settings.shape_bias import ShapeBiasLogSettings
-from sagnet_rp.settings.sweep import SweepMarks
+from sagnet_rp.settings.plugins import DEFINED_HERE, AlgorithmSettings, LayerSettings, read_range
 
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+CANDIDATES = ("custom_clip", "auto/clip_unnamed", "custom_dinov2", "custom_lora")
+"""In the order in which they are tried, the cheapest first."""
+MINUTES = 10
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_domain"]
 
 EXECUTION = (
@@ -39,6 +39,79 @@ EXECUTION = (
 
 SWEPT = ("seed", "data.target", "data.sources", "sweep")
 """Settings that a sweep gives each run itself."""
+
+
+class OptimizerSettings(Settings):
+    name: Literal["sgd", "adamw", "adam"] = "sgd"
+    """The optimizer. adam adds the weight decay to the gradient, as DomainBed does."""
+    lr: PositiveFloat = 0.004
+    """Peak learning rate."""
+    classifier_lr_factor: PositiveFloat = 1.0
+    """The classifiers, which start from nothing, learn this many times faster."""
+    momentum: Fraction = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: NonNegativeFloat = 1e-4
+    """Weight decay."""
+    decay_norms: bool = True
+    """Off, there is no weight decay on norm layers, biases, a ViT's tokens and its position embedding."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Each block of the backbone learns at this share of the next one's rate."""
+    warmup_steps: NonNegativeInt = 0
+    """Steps over which the learning rate rises."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """How the learning rate falls."""
+    clip: PositiveFloat | None = None
+    """Largest norm of the whole gradient, or none."""
+    sam: NonNegativeFloat = 0.0
+    """The radius of sharpness-aware minimisation, usually 0.05. It doubles a step's cost; 0 turns it off."""
+
+
+class AdaptationSettings(Settings):
+    """In a path, {target} stands for the held-out domain's name, so that one config serves a sweep."""
+
+    unlabelled: Several[str] = Field(default_factory=list)
+    """Folders or files of images from the new site. Their folders' names are not read."""
+    blank_labels: bool = True
+    """Use the rows of the dataset's CSV whose label is blank."""
+    labelled: str | None = None
+    """A folder of CLASS/ images from the new site. None of them is scored."""
+    target_share: Share = 0.0
+    """For a benchmark: use this share of the target's images, without their labels."""
+    shots: NonNegativeInt = 0
+    """For a benchmark: use this many of the target's images of each class with their labels, and score the others."""
+    per_batch: PositiveInt | None = None
+    """Unlabelled images in a batch, and as many labelled ones; by default data.per_domain."""
+    consistency: NonNegativeFloat = 0.01
+    """Weight of the squared difference between the new images' probabilities with and without SR."""
+    teacher: str | None = None
+    """A finished run, whose probabilities become the unlabelled images' labels."""
+    label_weight: NonNegativeFloat = 1.0
+    """Weight of the loss on the teacher's and on the given labels, beside the sources' 1."""
+
+
+class SweepMarks(Settings):
+    """The search that a config asks of `sweep`, and what `sweep` tells `report` about a run."""
+
+    draws: NonNegativeInt = 0
+    """Draws of a sweep's random search, of which draw 0 is the defaults. 0 is no search."""
+    ranges: dict[str, Any] = Field(default_factory=dict)
+    """What a search draws beside the algorithm's own ranges, by setting: log:LOW:HIGH, uniform:LOW:HIGH or a list."""
+    grid: Several[str] = Field(default_factory=list)
+    """Set by sweep: the settings among whose values the report chooses."""
+    draw: NonNegativeInt | None = None
+    """Set by sweep: which draw of the search this run is."""
+    chosen_on: NonNegativeInt | None = None
+    """Set by sweep: this run reuses the settings that won on that seed."""
+    tuning_for: Several[str] = Field(default_factory=list)
+    """Set by sweep: this run holds out a source, to choose settings for these targets."""
+
+    @field_validator("ranges")
+    @classmethod
+    def _check_ranges(cls, ranges: dict[str, Any]) -> dict[str, Any]:
+        for given in flatten(ranges).values():
+            if given != "none":
+                read_range(given)
+        return ranges
 
 
 class TrainerSettings(Settings):
@@ -90,7 +163,7 @@ class SelectionSettings(Settings):
 
 class TrainSettings(Settings):
     method: str = "sagnet"
-    """The run's name in tables; by default its config's name."""
+    """The run's name in tables; by default its method's or its recipe's, with its add-ons."""
     seed: NonNegativeInt = 0
     """Seed of the new weights, the batches and all noise."""
     out: UserPath | None = None
@@ -105,7 +178,7 @@ class TrainSettings(Settings):
     average: AverageSettings = AverageSettings()
     selection: SelectionSettings = SelectionSettings()
     adaptation: AdaptationSettings | None = None
-    """Train with pictures from the target too; any of its settings turns it on."""
+    """Train with images from the target too; any of its settings turns it on."""
     shape_bias: ShapeBiasLogSettings | None = None
     """Log shape bias to TensorBoard; any of its settings turns it on."""
     sweep: SweepMarks = SweepMarks()
@@ -116,7 +189,12 @@ class TrainSettings(Settings):
 
     def protocol(self) -> Tree:
         """The settings that decide the result, under their dotted names."""
-        return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, EXECUTION)}
+        unused = EXECUTION if self.model.tuning == "lora" else (*EXECUTION, "model.lora")
+        return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, unused)}
+
+    @property
+    def processes(self) -> int:
+        return self.trainer.devices * self.trainer.nodes
 
     def needs_this_process(self) -> bool:
         """Whether a class was given that no other process can import, as a notebook's is."""

@@ -1,7 +1,8 @@
-"""What the four style transfer methods have in common."""
+"""What the four style transfer methods have in common, and the two that match relu4_1 and decode: AdaIN and EFDM."""
 
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,15 +11,20 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sagnet_rp.hardware import exact_float32
+from sagnet_rp.matching import Matcher
 from sagnet_rp.rp import RandomProjection
+from sagnet_rp.stylization.vgg import Decoder, Encoder, Tiling
+
+ENCODING = Tiling(inputs=(1,), outputs=(8,), halo=32)
+DECODING = Tiling(inputs=(8,), outputs=(1,), halo=32)
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A picture as a method sees it. It can be used any number of times."""
+    """An image as a method sees it. It can be used any number of times."""
 
     size: tuple[int, int]
-    """The picture's height and width."""
+    """The image's height and width."""
     features: Tensor
     """The (largest) map that RP projects."""
     rest: Any = None
@@ -30,7 +36,7 @@ Blend = Sequence[tuple[Encoded, float]]
 
 
 class Method(ABC):
-    """Encodes pictures `(1, 3, H, W)` in [0, 1] of any size, and renders a content in some styles."""
+    """Encodes images `(1, 3, H, W)` in [0, 1] of any size, and renders a content in some styles."""
 
     multiple: int
     """The networks take sides in multiples of this,"""
@@ -47,13 +53,13 @@ class Method(ABC):
 
     @exact_float32()
     def render(self, content: Encoded, styles: Blend, rp: RandomProjection | None, strength: float = 1) -> Tensor:
-        """The stylized picture at the content's size, not yet clamped. `strength` 0 only rebuilds the content."""
+        """The stylized image at the content's size, not yet clamped. `strength` 0 only rebuilds the content."""
         height, width = content.size
         return self.transfer(content, styles, rp, strength)[..., :height, :width]
 
     @abstractmethod
     def encode_content(self, image: Tensor) -> tuple[Tensor, Any]:
-        """The `features` and the `rest` of a padded picture."""
+        """The `features` and the `rest` of a padded image."""
 
     def encode_style(self, image: Tensor) -> tuple[Tensor, Any]:
         return self.encode_content(image)
@@ -85,3 +91,27 @@ def with_strength(styled: Iterable[tuple[Tensor, float]], plain: Tensor, strengt
         return plain
     mixed = weighted_sum(styled)
     return mixed if strength == 1 else plain.float().lerp(mixed.float(), strength)
+
+
+class MatchingMethod(Method):
+    """Only the two networks run in tiles. The matcher and RP see the whole map, so a large image has no seams."""
+
+    multiple = 1
+    smallest = 9
+
+    def __init__(self, encoder: Encoder, decoder: Decoder, matcher: Matcher) -> None:
+        self.encoder, self.decoder, self.matcher = encoder, decoder, matcher
+
+    def encode_content(self, image: Tensor) -> tuple[Tensor, None]:
+        (features,) = ENCODING.run(lambda tile: deque(self.encoder.levels(tile, depth=4), maxlen=1), image)
+        return features, None
+
+    def transfer(self, content: Encoded, styles: Blend, rp: RandomProjection | None, strength: float) -> Tensor:
+        styled = ((match(content.features, style.features, self.matcher, rp), weight) for style, weight in styles)
+        target = with_strength(styled, content.features, strength)
+        (image,) = DECODING.run(lambda tile: [self.decoder(tile)], target)
+        return image
+
+
+def match(content: Tensor, style: Tensor, matcher: Matcher, rp: RandomProjection | None) -> Tensor:
+    return matcher(content, style) if rp is None else rp(content, style, matcher)

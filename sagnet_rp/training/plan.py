@@ -1,85 +1,48 @@
-"""From settings to the parts of a run: its files, its classes and its model."""
+"""Everything about a run that can be checked before any long work, and what a stage of it is."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 from urllib.parse import quote
 
 import torch
 
-from sagnet_rp.algorithms.erm import ERM
-from sagnet_rp.algorithms.loading import load_algorithm
-from sagnet_rp.data.contents import content_hashes
-from sagnet_rp.data.dataset import Dataset
-from sagnet_rp.data.sides import write_sides
-from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import Split, choose_domains, make_split
-from sagnet_rp.errors import UserError
+from sagnet_rp.algorithms import load_algorithm
+from sagnet_rp.algorithms.base import ERM
+from sagnet_rp.datasets.benchmarks import open_dataset
+from sagnet_rp.datasets.dataset import Dataset
+from sagnet_rp.datasets.splits import Split, choose_domains
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.files.cache import content_hashes
 from sagnet_rp.hardware import pick_device
-from sagnet_rp.layers.base import Layer
-from sagnet_rp.layers.placement import LayerSpec, PlacedLayers
+from sagnet_rp.layers.base import Layer, LayerSpec, PlacedLayers
 from sagnet_rp.layers.plugin import Plugin
 from sagnet_rp.models.backbones import check_backbone, classifier_of
 from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.models.locations import weights_file
+from sagnet_rp.models.weights import weights_file
+from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
+from sagnet_rp.runs.run import RunFolder, provenance_of
 from sagnet_rp.sagnet.network import SagNet
+from sagnet_rp.settings.loading import Tree
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.adaptation.pictures import NewPictures, scored_targets
-from sagnet_rp.training.assembly import assemble
-from sagnet_rp.training.continuing import sides_to_keep
+from sagnet_rp.stylization.augmentation import stylizer_inputs
+from sagnet_rp.training.adaptation import Teacher, adaptation_inputs, for_target, with_new_site
 from sagnet_rp.training.module import TrainingModule
-from sagnet_rp.training.probe_limits import check_probe
-from sagnet_rp.training.run_folder import RunFolder
-from sagnet_rp.training.stylized import stylizer_inputs
 
 
 @dataclass(frozen=True)
-class RunPlan:
-    """Everything about a run that can be checked before any long work."""
+class Setup:
+    """What a stage knows of its run, which is nothing of the data."""
 
     settings: TrainSettings
     layers: dict[str, Plugin]
     algorithm: Plugin
-    dataset: Dataset
-    split: Split
-    inputs: dict[str, str]
     folder: RunFolder
-    new_pictures: NewPictures | None = None
-
-    @classmethod
-    def make(cls, settings: TrainSettings, dataset: Dataset | None = None) -> Self:
-        """Leaves the device alone, since a cluster's login node plans for cards that it lacks."""
-        check_backbone(settings.model.backbone)
-        check_probe(settings)
-        layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
-        algorithm = load_algorithm(settings.algorithm)
-        dataset = dataset or open_dataset(settings.data)
-        targets = "+".join(choose_domains(dataset, settings.data)[1] or settings.data.target) or "all"
-        out = settings.out or Path("runs", folder_name(settings.method), folder_name(targets), f"seed{settings.seed}")
-        folder = RunFolder(out)
-        split = make_split(dataset, settings.data, sides_to_keep(settings, dataset, folder))
-
-        classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
-        inputs = {"data": dataset.fingerprint, "pictures": dataset.contents}
-        inputs |= {plugin.setting: plugin.identity() for plugin in classes} | stylizer_inputs(settings.data.augment)
-        if weights := weights_file(settings.model.weights):
-            (inputs["weights"],) = content_hashes([weights])
-        new = NewPictures.find(settings, dataset, split) if settings.adaptation else None
-        if new:
-            inputs |= new.inputs()
-            split = replace(split, target=scored_targets(split.target, new.record()))
-        return cls(settings, layers, algorithm, dataset, split, inputs, folder, new)
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the run's folder, and record what it trains on."""
-        with self.folder.writing(self.settings, self.inputs):
-            write_sides(self.folder.path, self.dataset, self.split)
-            yield
+    teacher: Teacher | None
 
     @cached_property
     def device(self) -> torch.device:
@@ -88,15 +51,9 @@ class RunPlan:
             raise UserError(f"trainer.devices: this machine has {torch.cuda.device_count()} CUDA devices")
         return device
 
-    def build(self) -> tuple[TrainingModule, Classifier]:
-        """The module that trains, and the plain model that shares its weights. Seeds torch's generator."""
-        torch.manual_seed(self.settings.seed)
-        network, model = assemble(self.settings, self.dataset, self.split, new=not self.folder.last.exists())
-        return self.module_around(network), model
-
-    def module_around(self, network: SagNet) -> TrainingModule:
+    def module_around(self, network: SagNet, sources: int) -> TrainingModule:
         """The run's layers and algorithm, on this network."""
-        backbone, sources = network.backbone, len(self.split.train)
+        backbone = network.backbone
         start = copy.deepcopy(backbone) if self.algorithm.takes("backbone") else None
         specs = [
             LayerSpec(name, place, plugin.build)
@@ -107,6 +64,86 @@ class RunPlan:
         classes, channels = classifier_of(backbone).weight.shape[:2]
         algorithm = self.algorithm.build(channels=channels, classes=classes, sources=sources, backbone=start)
         return TrainingModule(network, self.settings, layers, algorithm, sources)
+
+
+class Stage:
+    """`stage(model, split) -> model`. It is given only the `parts` of the split that it declares."""
+
+    parts: ClassVar[tuple[str, ...]]
+
+    def __init__(self, setup: Setup, claim: Callable[[], None] = lambda: None) -> None:
+        """`claim` takes the run's folder, and comes before any writing to it."""
+        self.setup, self.settings, self.claim = setup, setup.settings, claim
+        self.started = time.monotonic()
+        self.facts: Tree = {}
+        """The keys of `result.json` that only the stage knows."""
+
+    def __call__(self, model: Classifier, split: Split) -> Classifier:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class RunPlan(Setup):
+    dataset: Dataset
+    audit: Audit
+    earlier: Provenance
+    """That of the starting weights and the teacher."""
+    provenance: Provenance
+    inputs: dict[str, str]
+    broken: list[str]
+
+    @classmethod
+    def make(cls, settings: TrainSettings, dataset: Dataset | None = None) -> Self:
+        """Leaves the device alone, since a cluster's login node plans for cards that it lacks."""
+        check_backbone(settings.model.backbone)
+        layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
+        algorithm, data, adaptation = load_algorithm(settings.algorithm), settings.data, settings.adaptation
+        dataset = dataset or open_dataset(data)
+        target = "+".join(choose_domains(dataset, data)[1] or data.target)
+        weights = weights_file(settings.model.weights) if settings.model.starts_from_file else None
+        taught = adaptation and adaptation.teacher
+        teacher = Teacher(for_target(taught, target), dataset.classes) if taught else None
+        earlier = provenance_of(weights, data) if weights else Provenance()
+        earlier |= teacher.folder.provenance(data) if teacher else Provenance()
+
+        split, broken = honest_split(dataset, data, earlier), dataset.broken
+        if not earlier.complete and split.kind != "official" and (known := sorted(earlier.sites & {*split.train})):
+            raise UserError(
+                f"the earlier run did not record which images of {first_few(known)} it trained on, so validation could "
+                "hold some. Give its dataset, as it was then, as --data.earlier, or name the validation images in "
+                "a split column"
+            )
+        if adaptation:
+            split, more = with_new_site(settings, dataset, split, target)
+            broken = broken + more
+        images = images_of(split, data)
+        provenance = earlier | Provenance.of(split, images)
+        audit = Audit.of(split, provenance, images)
+        audit.require_images()
+
+        classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
+        inputs = {"data": dataset.fingerprint, "pictures": dataset.contents} | stylizer_inputs(data.augment)
+        inputs |= {plugin.setting: plugin.identity() for plugin in classes}
+        inputs |= {"weights": content_hashes([weights])[0]} if weights else {}
+        inputs |= adaptation_inputs(split, teacher) if adaptation else {}
+        out = settings.out or Path(
+            "runs", *map(folder_name, (settings.method, target or "all", f"seed{settings.seed}"))
+        )
+        return cls(
+            settings, layers, algorithm, RunFolder(out), teacher, dataset, audit, earlier, provenance, inputs, broken
+        )
+
+    @property
+    def split(self) -> Split:
+        return self.audit.split
+
+    @property
+    def code(self) -> dict[str, list[Path]]:
+        return {plugin.setting: plugin.files for plugin in (*self.layers.values(), self.algorithm)}
+
+    def check(self) -> None:
+        """Refuse a folder that holds another run."""
+        self.folder.check(self.settings, self.inputs, self.code)
 
 
 def folder_name(text: str) -> str:

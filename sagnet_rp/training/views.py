@@ -1,6 +1,6 @@
-"""Further views of a picture, for a probe. Each is seeded by the picture's own bytes, and by nothing else."""
+"""Further views of an image, for a probe. Each is seeded by the image's own bytes, and by nothing else."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,66 +11,73 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from sagnet_rp.data.augment import augment_in_pieces, draw_plan
-from sagnet_rp.data.changes import apply_changes
-from sagnet_rp.data.crops import Crops, axes
-from sagnet_rp.data.images import read_image
-from sagnet_rp.data.parcel import Parcel
-from sagnet_rp.data.store import stored_side
-from sagnet_rp.data.textures import draw_randconv
-from sagnet_rp.data.threads import read_each
-from sagnet_rp.data.trivial import draw_trivial
-from sagnet_rp.models.features import BATCH, FrozenFeatures
+from sagnet_rp.files.images import read_image
+from sagnet_rp.files.threads import read_each
+from sagnet_rp.hardware import autocast, exact_float32
+from sagnet_rp.loading.augment.basic import Crops, augment_in_pieces, axes, draw_plan
+from sagnet_rp.loading.augment.changes import Parcel, apply_changes
+from sagnet_rp.loading.augment.further import draw_randconv, draw_trivial
+from sagnet_rp.loading.store import stored_side
+from sagnet_rp.models.classifier import Classifier, evaluation_mode
+from sagnet_rp.models.features import AT_ONCE, FrozenEncoder
+from sagnet_rp.models.hooks import with_features
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
 
 VERSION = 1
 AUGMENTATION, PARTNER, MIXING = 1, 2, 3  # separate streams of random numbers
 OF_A_BATCH = {"stylized", "stylizer", "fourier", "start_size", "full_size_from"}
-"""Augmentations that need other pictures, or steps."""
+"""Augmentations that need other images, or steps."""
 
 
 class Views:
-    """With style randomization (SR), a view's partner is a random texture, since no other picture may have a part."""
+    """With style randomization (SR), a view's partner is a random texture, since no other image may have a part."""
 
-    def __init__(self, settings: TrainSettings, features: FrozenFeatures) -> None:
-        self.settings, self.features, self.preprocessing = settings, features, features.model.preprocessing
-        self.variant: dict[str, Any] = {
-            "version": VERSION,
-            "precision": features.precision,
-            "augment": settings.data.augment.model_dump(mode="json", exclude=OF_A_BATCH, exclude_defaults=True),
-        }
+    def __init__(self, settings: TrainSettings, model: Classifier) -> None:
+        assert isinstance(model.encoder, FrozenEncoder)
+        self.settings, self.model, self.encoder, self.preprocessing = (
+            settings,
+            model,
+            model.encoder,
+            model.preprocessing,
+        )
+        augment = settings.data.augment.model_dump(mode="json", exclude=OF_A_BATCH)
+        self.variant: dict[str, Any] = {"version": VERSION, "augment": augment}
         self.network = None
-        if (model := settings.model).sr.enabled:
-            self.variant |= {"sr": model.sr.model_dump(mode="json", exclude_defaults=True), "stride": model.stride}
-            alone = model.model_copy(update={"adversary": model.adversary.model_copy(update={"weight": 0})})
-            self.network = SagNet.from_settings(features.model.backbone, alone, settings.data.size, seed=0).eval()
+        if (chosen := settings.model).sr.enabled:
+            self.variant |= {"sr": chosen.sr.model_dump(mode="json"), "stride": chosen.stride}
+            alone = chosen.model_copy(update={"adversary": chosen.adversary.model_copy(update={"weight": 0})})
+            self.network = SagNet.from_settings(model.backbone, alone, settings.data.size, seed=0).eval()
 
     def __call__(self, paths: Sequence[Path | str]) -> Tensor:
         """Features `(N, model.probe.views, D)`."""
         return torch.stack([self._view(paths, number) for number in range(self.settings.model.probe.views)], 1)
 
     def _view(self, paths: Sequence[Path | str], number: int) -> Tensor:
-        def embed(chosen: list[Path | str], hashes: list[str]) -> Iterator[Tensor]:
-            pictures = [(path, [int(key, 16), number]) for path, key in zip(chosen, hashes, strict=True)]
-            augmented = read_each(lambda picture: (self.augmented(*picture), picture[1]), pictures)
-            while batch := list(islice(augmented, BATCH)):
-                images, seeds = zip(*batch, strict=True)
-                yield self._embed(torch.cat(images).to(self.features.device), seeds, number)
+        device = self.model.head.weight.device
 
-        return self.features.cached(paths, embed, self.variant | {"view": number}, f"Computing view {number + 1}")
+        @exact_float32()
+        def embed(chosen: list[Path | str], hashes: list[str]) -> Tensor:
+            seeded = [(path, [int(key, 16), number]) for path, key in zip(chosen, hashes, strict=True)]
+            augmented, rows = read_each(lambda one: (self.augmented(*one), one[1]), seeded), []
+            while batch := list(islice(augmented, AT_ONCE)):
+                images, seeds = zip(*batch, strict=True)
+                with evaluation_mode(self.model), autocast(device, self.model.precision):
+                    rows.append(
+                        self._embed(torch.cat(images).to(device), seeds, number).to("cpu", torch.float32, copy=True)
+                    )
+            return torch.cat(rows)
+
+        return self.encoder.cached(paths, embed, self.variant | {"view": number}, f"Computing view {number + 1}")
 
     def augmented(self, path: Path | str, seed: list[int]) -> Tensor:
         """Normalised `(1, 3, size, size)`, made as a training batch's images are."""
         data, rng = self.settings.data, np.random.default_rng([*seed, AUGMENTATION])
-        picture = read_image(Path(path), data.value_range, self.preprocessing.tolerate_truncated)
-        scale = min(1, stored_side(data) / min(picture.size))
-        width, height = (round(side * scale) for side in picture.size)
-        pixels, shapes = (
-            np.array(picture.resize((width, height), Image.Resampling.BILINEAR)),
-            np.array([[height, width]]),
-        )
-        plan = draw_plan(shapes, data.augment, rng, squashed=data.eval_crop is None)
+        whole = read_image(Path(path), data.value_range, self.preprocessing.tolerate_truncated)
+        scale = min(1, stored_side(data) / min(whole.size))
+        width, height = (round(side * scale) for side in whole.size)
+        pixels, shapes = np.array(whole.resize((width, height), Image.Resampling.BILINEAR)), np.array([[height, width]])
+        plan = draw_plan(shapes, data.augment, rng, data.squashes)
         drawn = (
             Crops(np.arange(1), pixels[None], *axes(plan.boxes, plan.flips, shapes[0], data.size)),
             list(draw_trivial(1, data.augment.trivial, data.size, rng)),
@@ -81,9 +88,9 @@ class Views:
         return apply_changes(self.preprocessing.normalize(image), [randconv])
 
     def _embed(self, images: Tensor, seeds: Iterable[list[int]], number: int) -> Tensor:
-        model, network = self.features.model, self.network
+        model, network = self.model, self.network
         if network is None or network.sr is None:
-            return model.embed(images)
+            return model.with_features(images)[1]
         network.to(images.device)
         textures = [texture(images.shape[-1], np.random.default_rng([*seed, PARTNER])) for seed in seeds]
         partners = self.preprocessing.normalize(torch.cat(textures).to(images.device))
@@ -93,10 +100,7 @@ class Views:
             for pair, seed in zip(pairs, seeds, strict=True):
                 torch.manual_seed(int(np.random.SeedSequence([*seed, MIXING]).generate_state(1)[0]))
                 mixed.append(network.sr.mix(pair, swap, number)[0])
-        taken: list[Tensor] = []
-        with model.backbone.get_classifier().register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
-            network.content_head(torch.stack(mixed))
-        return taken[0].clone()
+        return with_features(model.backbone, network.content_head, torch.stack(mixed))[1]
 
 
 def texture(size: int, rng: np.random.Generator) -> Tensor:

@@ -1,2 +1,2 @@
-base: [recipe.yaml, methods/irm]
+base: [recipe.yaml, irm]
 algorithm: {args: {weight: 100, warmup: 0.25}}

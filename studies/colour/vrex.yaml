@@ -1,2 +1,2 @@
-base: [recipe.yaml, methods/vrex]
+base: [recipe.yaml, vrex]
 algorithm: {args: {weight: 100, warmup: 0.25}}

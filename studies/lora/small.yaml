@@ -1,4 +1,4 @@
-# A quarter of the pixels and an eighth of the pictures of `pacs/dinov2`, for two cores.
+# A quarter of the pixels and an eighth of the images of `pacs/dinov2`, for two cores.
 # The rate rises as the steps fall, so that their product stays about the same.
 overlay: true
 data: {size: 112, per_domain: 8}

@@ -8,14 +8,15 @@ from pathlib import Path
 import torch
 from sklearn.metrics import roc_auc_score
 
-from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import make_split, members_of
+from sagnet_rp.datasets.benchmarks import open_dataset
+from sagnet_rp.datasets.splits import make_split, members_of
+from sagnet_rp.evaluation.calibration import fit_calibration, structure
+from sagnet_rp.models.features import FrozenEncoder
 from sagnet_rp.models.probe import Examples, fit_probe
-from sagnet_rp.settings.loading import load_settings
-from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.calibration import fit_calibration
-from sagnet_rp.training.frozen import Frozen
-from sagnet_rp.training.structure import structure
+from sagnet_rp.models.text import text_anchor
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.training.pipeline import start_model
+from sagnet_rp.training.probe import choose_penalty, examples_of
 from studies.new_site.figures import share, trust_figures
 
 RESULTS = Path(__file__).parent / "results"
@@ -26,10 +27,10 @@ def without(examples, withheld):
     return Examples(rest.features, rest.labels - (rest.labels > withheld).long(), rest.domains)
 
 
-def withhold(frozen, train, val, target, structures, penalty, withheld):
-    """The probe again, without that class's pictures and name, at the penalty that all classes chose."""
-    rest = torch.arange(len(frozen.classes)) != withheld
-    start = replace(frozen.start, weight=frozen.start.weight[rest], bias=frozen.start.bias[rest])
+def withhold(anchor, train, val, target, structures, penalty, withheld):
+    """The probe again, without that class's images and name, at the penalty that all classes chose."""
+    rest = torch.arange(len(anchor.bias)) != withheld
+    start = replace(anchor, weight=anchor.weight[rest], bias=anchor.bias[rest])
     probe = fit_probe(without(train, withheld), int(rest.sum()), penalty, start).requires_grad_(False)
     known = without(val, withheld)
     calibration = fit_calibration(probe(known.features), known.labels, structures)
@@ -39,27 +40,29 @@ def withhold(frozen, train, val, target, structures, penalty, withheld):
 
 
 def main(root):
-    settings = load_settings(TrainSettings, "pacs/clip", data={"root": root}, trainer={"precision": "float32"})
+    settings = run_settings(["pacs/clip"], {"data": {"root": root}, "trainer": {"precision": "float32"}})
     dataset = open_dataset(settings.data)
-    frozen, results = Frozen(settings, dataset.classes, torch.device("cpu")), {}
+    model, results = start_model(settings, dataset.classes), {}
+    model.encoder, anchor = FrozenEncoder(model), text_anchor(settings.model, model.classes, model.head.in_features)
 
     def structures_of(samples):
-        return torch.cat([structure(views) for views in frozen.model.preprocessing.views([s.path for s in samples])])
+        return torch.cat([structure(views) for views in model.preprocessing.views([s.path for s in samples])])
 
     for domain in dataset.domains:
         split = make_split(dataset, settings.data.model_copy(update={"target": [domain]}))
-        train, val, target = (frozen.examples(part) for part in (split.train, split.val, split.target))
-        probe, choice = frozen.fit(train)
+        train, val, target = (examples_of(model, part) for part in (split.train, split.val, split.target))
+        penalty, _ = choose_penalty(train, len(model.classes), settings, anchor)
+        probe = fit_probe(train, len(model.classes), penalty, anchor)
         structures = structures_of(members_of(split.val)[::25])
         calibration = fit_calibration(probe(val.features).detach(), val.labels, structures)
         logits = probe(target.features).detach().double()
         oddities = calibration.oddities(logits, structures_of(split.target[domain]))
         shares = logits.softmax(1).amax(1), calibration.confidence(logits)
         results[domain] = {
-            "penalty": choice.penalty,
+            "penalty": penalty,
             "trust": trust_figures(*shares, logits.argmax(1) == target.labels, oddities, calibration),
             "withheld": {
-                name: withhold(frozen, train, val, target, structures, choice.penalty, number)
+                name: withhold(anchor, train, val, target, structures, penalty, number)
                 for number, name in enumerate(dataset.classes)
             },
         }

@@ -7,23 +7,22 @@ from pathlib import Path
 import torch
 
 from sagnet_rp import load_model
-from sagnet_rp.deploy.fitting import prototype_share
-from sagnet_rp.deploy.prototypes import prototype_change
 from sagnet_rp.deploy.run_data import open_run_data
-from sagnet_rp.models.features import FrozenFeatures
-from sagnet_rp.settings.evaluate import EvaluationData
-from sagnet_rp.training.calibration import read_calibration
-from sagnet_rp.training.run_folder import RunFolder
-from sagnet_rp.training.scoring import labels_of
+from sagnet_rp.evaluation.calibration import read_calibration
+from sagnet_rp.evaluation.predictions import labels_of
+from sagnet_rp.models.features import FrozenEncoder
+from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.data import EvaluationData
+from sagnet_rp.training.test_time import prototype_change, prototype_share
 from studies.new_site.figures import share
 from studies.new_site.resnet import HARD_CASES, RESULTS, SCORED, halves
 
 
 @torch.no_grad()
 def measure(run):
-    ((domain, samples),) = open_run_data(RunFolder(run), EvaluationData()).target.items()
+    ((domain, samples),) = open_run_data(RunFolder(run), EvaluationData()).audit.split.target.items()
     model, expected = load_model(run), torch.tensor(read_calibration(run).class_shares)
-    head, features_of = model.backbone.get_classifier(), FrozenFeatures(model, torch.device("cpu"))
+    head, features_of = model.backbone.get_classifier(), FrozenEncoder(model)
 
     def scores(given, scored):
         seen, features = (features_of([sample.path for sample in part]) for part in (given, scored))

@@ -2,7 +2,7 @@
 
 import torch
 
-from sagnet_rp.deploy.trust import reliability, risk_coverage
+from sagnet_rp.evaluation.charts import reliability, risk_coverage
 
 ERROR_RATES = (0.01, 0.05)
 COVERAGES = (0.8, 0.5)

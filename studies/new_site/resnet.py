@@ -8,25 +8,25 @@ from tempfile import TemporaryDirectory
 import torch
 
 from sagnet_rp import adapt, predict
-from sagnet_rp.deploy.adapted_pictures import picture_hashes
 from sagnet_rp.deploy.run_data import open_run_data
-from sagnet_rp.settings.evaluate import EvaluationData
-from sagnet_rp.training.calibration import read_calibration
-from sagnet_rp.training.run_folder import RunFolder
+from sagnet_rp.evaluation.calibration import read_calibration
+from sagnet_rp.files.cache import content_hashes
+from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.data import EvaluationData
 from studies.new_site.figures import share, trust_figures
 
 RESULTS = Path(__file__).parent / "results"
-HARD_CASES = {  # the classes at the site, and how many pictures adapt gets
-    "16 pictures": (None, 16),
+HARD_CASES = {  # the classes at the site, and how many images adapt gets
+    "16 images": (None, 16),
     "one class": ({"dog"}, 64),
     "three classes": ({"elephant", "guitar", "horse"}, 96),
 }
-SCORED = 128  # unseen pictures of those classes, in a hard case
+SCORED = 128  # unseen images of those classes, in a hard case
 
 
 def halves(samples):
     """In the order of their hashes, which no label has a part in."""
-    ordered = [sample for _, sample in sorted(zip(picture_hashes([s.path for s in samples]), samples, strict=True))]
+    ordered = [sample for _, sample in sorted(zip(content_hashes([s.path for s in samples]), samples, strict=True))]
     return ordered[: len(ordered) // 2], ordered[len(ordered) // 2 :]
 
 
@@ -51,7 +51,7 @@ def adapted(run, given, out):
 
 
 def measure(run, scratch):
-    ((domain, samples),) = open_run_data(RunFolder(run), EvaluationData()).target.items()
+    ((domain, samples),) = open_run_data(RunFolder(run), EvaluationData()).audit.split.target.items()
     seen, unseen = halves(samples)
     before = answers(run, samples)
     half = adapted(run, seen, scratch / "half")

@@ -9,9 +9,9 @@ DOMAINS = {"art_painting": "Art", "cartoon": "Cartoon", "photo": "Photo", "sketc
 ADAPT = {
     "Half of the domain, scored on that half": lambda one: one["adapt"]["seen"],
     "The same, scored on the other half": lambda one: one["adapt"]["unseen"],
-    "16 pictures": lambda one: one["16 pictures"],
-    "64 pictures of one class": lambda one: one["one class"],
-    "96 pictures of three classes": lambda one: one["three classes"],
+    "16 images": lambda one: one["16 images"],
+    "64 images of one class": lambda one: one["one class"],
+    "96 images of three classes": lambda one: one["three classes"],
 }
 TRUST = {
     "Accuracy": "accuracy",
@@ -26,7 +26,7 @@ TRUST = {
     "`--max-error 0.01`: wrong among those": "error_for_0.01",
     "Flagged `unknown`": "unknown",
 }
-WITHHELD = {"AUROC": "auroc", "Its pictures flagged": "found", "Other pictures flagged": "false_alarms"}
+WITHHELD = {"AUROC": "auroc", "Its images flagged": "found", "Other images flagged": "false_alarms"}
 
 
 def table(title, results, rows):

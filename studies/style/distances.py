@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 
 from sagnet_rp.files.progress import track
-from sagnet_rp.files.tables import write_csv
+from sagnet_rp.files.writing import write_csv
 from sagnet_rp.rp import kurtosis
-from sagnet_rp.stylization.metrics.style_distance import Summary, distances
+from sagnet_rp.stylization.metrics import Summary, distances
 from studies.style import inputs
 from studies.style.variants import VARIANTS, Variants
 
@@ -41,8 +41,8 @@ def main() -> None:
         stylizer = variants.stylizer
         return Summary.of(variants.base.encoder(stylizer.read_content(image).to(stylizer.loaded.device)))
 
-    def prepared(pictures: inputs.Pictures) -> list[tuple]:
-        return [(name, variants.encode(image), summary(image)) for name, image in pictures.items()]
+    def prepared(images: inputs.Images) -> list[tuple]:
+        return [(name, variants.encode(image), summary(image)) for name, image in images.items()]
 
     contents = prepared(inputs.contents())
     for kind, styles in [("dense", prepared(inputs.dense_styles())), ("sparse", prepared(inputs.sparse_styles()))]:

@@ -8,10 +8,11 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from benchmarks.inputs import shared
 from benchmarks.rp_inputs import vgg_file
-from sagnet_rp.data.images import find_images, read_image
+from sagnet_rp.files.images import read_image
+from sagnet_rp.files.walk import find_images
 
 SIZE = 224
-Pictures = dict[str, Image.Image]
+Images = dict[str, Image.Image]
 
 
 def weights(description: str) -> dict[str, Any]:
@@ -27,15 +28,15 @@ def painting(name: str) -> Image.Image:
     return read_image(shared(f"data/paintings/{name}.jpg"))
 
 
-def contents() -> Pictures:
+def contents() -> Images:
     return _evenly_spaced("photo", 10)
 
 
-def dense_styles() -> Pictures:
+def dense_styles() -> Images:
     return {path.stem: read_image(path) for path in find_images(shared("data/paintings"))}
 
 
-def sparse_styles() -> Pictures:
+def sparse_styles() -> Images:
     drawn = {
         "outlines": outlines(painting("wave")),
         "dots on white": dots("white", 0),
@@ -45,7 +46,7 @@ def sparse_styles() -> Pictures:
 
 
 def outlines(image: Image.Image) -> Image.Image:
-    """A pen drawing: the strongest twentieth of the picture's edges, black on white."""
+    """A pen drawing: the strongest twentieth of the image's edges, black on white."""
     grey = np.asarray(image.convert("L").filter(ImageFilter.GaussianBlur(2.5)), dtype=float)
     edges = np.hypot(*np.gradient(grey))
     return Image.fromarray(edges < np.quantile(edges, 0.95)).convert("RGB")
@@ -59,7 +60,7 @@ def dots(ground: str, seed: int) -> Image.Image:
     return image
 
 
-def _evenly_spaced(domain: str, count: int) -> Pictures:
+def _evenly_spaced(domain: str, count: int) -> Images:
     paths = find_images(shared(f"data/pacs/kfold/{domain}"))
     chosen = (paths[(2 * place + 1) * len(paths) // (2 * count)] for place in range(count))
     return {f"{domain}/{path.parent.name}/{path.name}": read_image(path) for path in chosen}

@@ -27,29 +27,29 @@ class Judges:
         }
         return {name: score.item() for name, score in scores.items()}
 
-    def _patches(self, picture: Tensor) -> Tensor:
+    def _patches(self, image: Tensor) -> Tensor:
         """DINOv2's last features of each patch of 14 px."""
-        size = [14 * round(side / 14) for side in picture.shape[2:]]
-        tokens = self.dino.forward_features(_normalised(F.interpolate(picture, size, mode="bicubic")))
+        size = [14 * round(side / 14) for side in image.shape[2:]]
+        tokens = self.dino.forward_features(_normalised(F.interpolate(image, size, mode="bicubic")))
         return tokens[:, self.dino.num_prefix_tokens :]
 
-    def _grams(self, picture: Tensor) -> list[Tensor]:
+    def _grams(self, image: Tensor) -> list[Tensor]:
         """Those of ResNet-18's stem and first three stages."""
-        levels = (level[0].flatten(1) for level in self.resnet(_normalised(picture))[:4])
+        levels = (level[0].flatten(1) for level in self.resnet(_normalised(image))[:4])
         return [level @ level.T / level.shape[1] for level in levels]
 
 
-def _normalised(picture: Tensor) -> Tensor:
-    return normalize(picture, timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
+def _normalised(image: Tensor) -> Tensor:
+    return normalize(image, timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
 
 
-def _edges(picture: Tensor) -> Tensor:
+def _edges(image: Tensor) -> Tensor:
     """The length of the brightness gradient, at half the size."""
-    grey = F.avg_pool2d(rgb_to_grayscale(picture), 2)[0, 0]
+    grey = F.avg_pool2d(rgb_to_grayscale(image), 2)[0, 0]
     return torch.hypot(*torch.gradient(grey)).flatten()
 
 
-def _palette(picture: Tensor) -> Tensor:
+def _palette(image: Tensor) -> Tensor:
     """Quantiles of the colours along fixed directions. Their mean difference is a sliced Wasserstein distance."""
     directions = F.normalize(torch.randn(DIRECTIONS, 3, generator=torch.Generator().manual_seed(0)))
-    return (directions @ picture[0].flatten(1)).quantile((torch.arange(QUANTILES) + 0.5) / QUANTILES, dim=1)
+    return (directions @ image[0].flatten(1)).quantile((torch.arange(QUANTILES) + 0.5) / QUANTILES, dim=1)

@@ -1,6 +1,6 @@
 """Stylize by optimising the pixels, write studies/style/optimised.csv, and print the tables of docs/style-study.md.
 
-python -m studies.style.optimised runs/style     # keeps the pictures there, and resumes
+python -m studies.style.optimised runs/style     # keeps the images there, and resumes
 """
 
 import argparse
@@ -14,12 +14,12 @@ from PIL import Image
 
 from benchmarks.rp_inputs import vgg_file
 from sagnet_rp import RandomProjection
-from sagnet_rp.allocator import keep_freed_memory
-from sagnet_rp.files.tables import write_csv
-from sagnet_rp.stylization.encoder import Encoder
-from sagnet_rp.stylization.metrics.style_distance import Summary, distances
-from sagnet_rp.stylization.optimising_method import OptimisingMethod
-from sagnet_rp.stylization.pictures import as_image, load_picture, save_picture
+from sagnet_rp.cli.main import keep_freed_memory
+from sagnet_rp.files.writing import write_csv
+from sagnet_rp.stylization.images import as_image, load_image, save_image
+from sagnet_rp.stylization.metrics import Summary, distances
+from sagnet_rp.stylization.optimising import OptimisingMethod
+from sagnet_rp.stylization.vgg import Encoder
 from sagnet_rp.stylization.weights import load_encoder
 from studies.style import inputs
 from studies.style.judges import Judges
@@ -40,13 +40,13 @@ PAIRS = {
 """Each photograph's dense style and sparse style."""
 
 
-def styles() -> inputs.Pictures:
+def styles() -> inputs.Images:
     (_, first), (_, second), *drawn = inputs.sparse_styles().items()
     return inputs.dense_styles() | {"first sketch": first, "second sketch": second} | dict(drawn)
 
 
 def tensor(image: Image.Image | Path) -> torch.Tensor:
-    return load_picture(image, SIZE, limit=1e6)
+    return load_image(image, SIZE, limit=1e6)
 
 
 @torch.no_grad()
@@ -56,7 +56,7 @@ def made(folder: Path, encoder: Encoder, names: tuple[str, str], pair: list[Imag
         matcher, preset, strength = VARIANTS[variant]
         method, (content, style) = OptimisingMethod(encoder, None, matcher, STEPS, seed=0), map(tensor, pair)
         rp = RandomProjection.preset(preset).eval() if preset else None
-        save_picture(as_image(method.render(method.content(content), [(method.style(style), 1)], rp, strength)), path)
+        save_image(as_image(method.render(method.content(content), [(method.style(style), 1)], rp, strength)), path)
     return path
 
 
@@ -69,8 +69,8 @@ def scored(folder: Path) -> Iterator[dict[str, Any]]:
             sources = [tensor(image) for image in pair]
             summaries = [Summary.of(encoder(source)) for source in sources]
             for variant in COMPARED:
-                picture = tensor(made(folder, encoder, (content, style), pair, variant))
-                found = judges(picture, *sources) | distances(Summary.of(encoder(picture)), *summaries)
+                painted = tensor(made(folder, encoder, (content, style), pair, variant))
+                found = judges(painted, *sources) | distances(Summary.of(encoder(painted)), *summaries)
                 row = {"content_image": content, "style_image": style, "kind": kind, "variant": variant}
                 yield row | {score: round(found[score], 4) for score in SCORES}
 

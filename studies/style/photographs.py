@@ -4,10 +4,10 @@ from PIL import Image
 from skimage import data
 from sklearn.datasets import load_sample_image
 
-from studies.style.inputs import Pictures
+from studies.style.inputs import Images
 
 
-def photographs() -> Pictures:
+def photographs() -> Images:
     arrays = {
         "china": load_sample_image("china.jpg"),
         "coffee": data.coffee(),

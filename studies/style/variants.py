@@ -6,9 +6,8 @@ from PIL import Image
 
 from sagnet_rp import RandomProjection, Stylizer
 from sagnet_rp.matching import adain, efdm, rms_rescale
-from sagnet_rp.stylization.matching_method import MatchingMethod
-from sagnet_rp.stylization.method import Encoded
-from sagnet_rp.stylization.pictures import as_image
+from sagnet_rp.stylization.images import as_image
+from sagnet_rp.stylization.method import Encoded, MatchingMethod
 from studies.style.inputs import SIZE
 
 VARIANTS = {

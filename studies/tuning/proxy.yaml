@@ -1,4 +1,4 @@
-# A stand-in for the `cpu` overlay, at a ninth of its FLOPs on two sources. The faster classifier makes up for few steps.
+# A stand-in for the `cpu` schedule, at a ninth of its FLOPs on two sources. The faster classifier makes up for few steps.
 overlay: true
 base: a1
 data: {size: 128, per_domain: 8}

@@ -6,20 +6,23 @@ import pytest
 import torch
 
 from sagnet_rp import algorithms, load_model, train
+from sagnet_rp.algorithms import load_algorithm
 from sagnet_rp.algorithms.base import Batch
-from sagnet_rp.algorithms.loading import load_algorithm
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.loading import SHIPPED, resolve
-from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.callbacks.board import TrainingBoard
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.settings.loading import SHIPPED
+from sagnet_rp.training.fine_tuning import FineTuning
+from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.validation import TrainingBoard
 
 NAMES = sorted(name.lower() for name in algorithms.__all__ if name != "ERM")
 COMPARING = ["cdann", "coral", "dann", "fishr", "groupdro", "mmd", "vrex"]
 
 
 def module_of(*configs, **changes):
-    return RunPlan.make(resolve(TrainSettings, configs, changes)).build()[0]
+    plan = RunPlan.make(run_settings(configs, changes))
+    return FineTuning(plan).module_for(start_model(plan.settings, plan.split.classes), plan.split)
 
 
 def batch_of(sources, device="cpu"):
@@ -30,7 +33,7 @@ def batch_of(sources, device="cpu"):
 
 @pytest.mark.parametrize("name", [*NAMES, "mixstyle", "efdmix", "dsu"])
 def test_an_overlay_is_its_method_alone_and_leaves_the_recipe_as_it_is(name):
-    ours, erm = (resolve(TrainSettings, ["custom", overlay]).protocol() for overlay in (name, "erm"))
+    ours, erm = (run_settings(["custom", overlay]).protocol() for overlay in (name, "erm"))
     assert ours["method"] == name
     changed = {key.split(".")[0] for key in ours if ours[key] != erm.get(key)}
     assert changed == {"method", "algorithm" if name in NAMES else "layers"}
@@ -38,7 +41,7 @@ def test_an_overlay_is_its_method_alone_and_leaves_the_recipe_as_it_is(name):
 
 @pytest.mark.parametrize("name", ["sagnet", "sagnet_rp", "mixstyle", "efdmix", "dsu"])
 def test_an_overlay_on_erm_is_the_pacs_config_of_its_name(name):
-    assert resolve(TrainSettings, ["pacs/erm", name]) == resolve(TrainSettings, [f"pacs/{name}"])
+    assert run_settings(["pacs/erm", name]) == run_settings([f"pacs/{name}"])
 
 
 def test_the_manual_lists_every_method():
@@ -48,7 +51,7 @@ def test_the_manual_lists_every_method():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_default_lies_in_its_search_range(name):
-    kind = load_algorithm(resolve(TrainSettings, [name]).algorithm).kind
+    kind = load_algorithm(run_settings([name]).algorithm).kind
     assert kind.search
     for argument, given in kind.search.items():
         low, high = sorted(given.at(share) for share in (0, 1 - 1e-9))

@@ -15,8 +15,7 @@ from torch.utils.data import DataLoader
 from sagnet_rp import SagNet, algorithms
 from sagnet_rp.algorithms.base import Batch, Output
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.training.module import TrainingModule
 
 RATE, SOURCES, SHARE, CLASSES, CHANNELS = 0.1, 3, 6, 3, 5
@@ -36,12 +35,10 @@ class Perceptron(nn.Sequential):
 
 
 def fit(backbone, algorithm, images, labels, **changes):
-    sgd = {"lr": RATE, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
+    sgd = {"name": "sgd", "lr": RATE, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
     chosen = {"optimizer": sgd, "trainer.max_steps": len(images), "model.freeze_norm": True}
     network = SagNet(backbone, sr=False, style_head=False)
-    module = TrainingModule(
-        network, resolve(TrainSettings, ["erm", chosen], changes), None, algorithm, SOURCES
-    ).double()
+    module = TrainingModule(network, run_settings(["erm", chosen], changes), None, algorithm, SOURCES).double()
     batches = [(x, y, DOMAINS, number) for number, (x, y) in enumerate(zip(images, labels, strict=True))]
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(accelerator="cpu", max_steps=len(batches), enable_model_summary=False, **quiet)

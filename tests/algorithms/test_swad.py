@@ -6,8 +6,8 @@ import torch
 
 from sagnet_rp import load_model, train
 from sagnet_rp.settings.train import AverageSettings
-from sagnet_rp.training.callbacks.board import TrainingBoard
-from sagnet_rp.training.callbacks.swad import SWAD, Valley
+from sagnet_rp.training.averaging import SWAD, Valley
+from sagnet_rp.training.validation import TrainingBoard
 
 
 def plain_valley(losses, converge=3, patience=6):

@@ -7,8 +7,7 @@ import torch
 from PIL import Image
 
 from sagnet_rp.experiments.one_run import run_training
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ def picture():
 
 @pytest.fixture(scope="session")
 def stimuli(tmp_path_factory, picture):
-    """18 pictures, 12 in conflict. The brightest channel gives the shape for sources 1, and the texture for 2."""
+    """18 images, 12 in conflict. The brightest channel gives the shape for sources 1, and the texture for 2."""
     folder, names = tmp_path_factory.mktemp("stimuli"), ("bear", "cat", "dog")
     for shape, texture, number in product(range(3), range(3), (1, 2)):
         file = f"{names[shape]}{number}-{names[texture]}{number}.{'png' if number == 1 else 'JPEG'}"
@@ -72,5 +71,5 @@ def tiny(tmp_path_factory, picture, checkpoint):
 @pytest.fixture(scope="session")
 def run(tmp_path_factory, tiny):
     out = tmp_path_factory.mktemp("run")
-    run_training(resolve(TrainSettings, ["demo"], tiny | {"out": out}))
+    run_training(run_settings(["demo"], tiny | {"out": out}))
     return out

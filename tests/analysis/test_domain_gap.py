@@ -6,9 +6,9 @@ from PIL import Image
 from torch import nn
 
 from sagnet_rp import domain_gap
-from sagnet_rp.analysis.domain_samples import sample_domains
-from sagnet_rp.data.dataset import Sample
-from sagnet_rp.settings.domain_gap import ProbeSettings
+from sagnet_rp.analysis.domain_gap import sample_domains
+from sagnet_rp.datasets.dataset import Sample
+from sagnet_rp.settings.analysis import GapSettings
 
 COLOUR = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
@@ -22,16 +22,16 @@ def domains(**counts):
 
 def test_every_domain_gives_the_same_number_of_each_class():
     given = domains(a={"x": 50, "y": 3, "z": 9}, b={"x": 20, "y": 40})
-    sample = sample_domains(given, ProbeSettings(images=12))
+    sample = sample_domains(given, GapSettings(images=12))
     assert sample.classes == ["x", "y"]
     for paths in sample.paths.values():
         assert Counter(path[0] for path in set(paths)) == {"x": 9, "y": 3}
-    assert sample == sample_domains(given, ProbeSettings(images=12))
-    assert sample != sample_domains(given, ProbeSettings(images=12, seed=1))
+    assert sample == sample_domains(given, GapSettings(images=12))
+    assert sample != sample_domains(given, GapSettings(images=12, seed=1))
 
 
 def test_domains_without_common_classes_are_balanced_by_number():
-    sample = sample_domains(domains(a={"x": 50}, b={"y": 7}), ProbeSettings())
+    sample = sample_domains(domains(a={"x": 50}, b={"y": 7}), GapSettings())
     assert ([len(paths) for paths in sample.paths.values()], sample.classes) == ([7, 7], [])
 
 
@@ -73,7 +73,7 @@ def test_any_two_folders_are_compared(cli, run, checkpoint, picture):
         ("--folders a", "at least two"),
         ("--folders a ./a", "given twice"),
         ("--folders a c", "c: no such folder"),
-        ("--folders a b", "a has 1 pictures, too few for 5 folds"),
+        ("--folders a b", "a has 1 images, too few for 5 folds"),
         ("--folders a b --data.root a", "not both"),
     ],
 )

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sagnet_rp.data.cue_conflict import find_stimuli
-from sagnet_rp.data.decisions import read_decisions
-from sagnet_rp.data.imagenet16 import CATEGORIES, read_imagenet16, synsets
+from sagnet_rp.datasets.benchmarks import CATEGORIES, read_imagenet16, synsets
+from sagnet_rp.datasets.cue_conflict import find_stimuli, read_decisions
 from sagnet_rp.errors import UserError
 
 HEADER = "subj,session,trial,rt,object_response,category,condition,imagename\n"
@@ -22,7 +21,7 @@ def test_a_name_gives_shape_texture_and_their_sources(tmp_path, picture):
     [
         (["cat1-dog1.png", "holiday.png"], r"holiday\.png: the name gives no shape and texture"),
         (["cat1-dog1.png", "cat1-dog1.jpg"], "would count twice"),
-        (["cat1-cat2.png"], "no picture whose shape and texture differ"),
+        (["cat1-cat2.png"], "no image whose shape and texture differ"),
         ([], "no such folder"),
     ],
 )
@@ -87,5 +86,5 @@ def test_imagenet_is_merged_into_the_categories(tmp_path, picture):
 
     picture(tmp_path / "val" / "n02690373" / "b.JPEG")
     assert [sample.key for sample in read_imagenet16(tmp_path).official["imagenet"]["val"]] == ["val/n02690373/b.JPEG"]
-    with pytest.raises(UserError, match="no pictures of bear"):
+    with pytest.raises(UserError, match="no images of bear"):
         read_imagenet16(tmp_path / "val")

@@ -6,10 +6,9 @@ import torch
 from scipy.spatial.distance import cosine
 from scipy.stats import norm
 
-from sagnet_rp.analysis.metrics.a_distance import a_distance, domain_error
-from sagnet_rp.analysis.metrics.shape_bias import bootstrap_interval, decide, shape_share, wilson_interval
-from sagnet_rp.analysis.metrics.triplets import count_triplets
-from sagnet_rp.data.imagenet16 import CATEGORIES
+from sagnet_rp.analysis.domain_gap import a_distance, domain_error
+from sagnet_rp.analysis.readouts import bootstrap_interval, count_triplets, decide, shape_share, wilson_interval
+from sagnet_rp.datasets.benchmarks import CATEGORIES
 
 
 def test_a_decision_is_the_highest_mean_probability():

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from sagnet_rp import load_model, shape_bias
-from sagnet_rp.data.imagenet16 import CATEGORIES, synsets
+from sagnet_rp.datasets.benchmarks import CATEGORIES, synsets
 from sagnet_rp.errors import UserError
 
 NAMES = list(CATEGORIES)
@@ -34,7 +34,7 @@ def by_the_protocol(model, files, mean, std, size):
 
 
 def colour_reader(width, outputs):
-    """Gives `outputs[c]` for a picture whose brightest channel is c."""
+    """Gives `outputs[c]` for an image whose brightest channel is c."""
     head = nn.Linear(3, width, bias=False)
     head.weight.data = 20 * torch.eye(width)[:, outputs]
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.9), head)
@@ -93,7 +93,7 @@ def test_the_bias_is_pooled_over_images(tmp_path, picture):
     assert (found["shape_accuracy"], found["texture_accuracy"]) == (3 / 5, 1 / 5)
 
 
-def test_each_model_gets_its_own_normalisation_of_the_whole_picture(tmp_path):
+def test_each_model_gets_its_own_normalisation_of_the_whole_image(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(tmp_path / "cat1-dog1.png")
     model, seen = timm.create_model("test_resnet", pretrained_cfg_overlay={"mean": (0.1,) * 3, "std": (2,) * 3}), []

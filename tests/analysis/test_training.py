@@ -8,8 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from sagnet_rp import load_model, shape_bias
 from sagnet_rp.experiments.one_run import run_training
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
 
 
 def as_flags(settings):
@@ -19,8 +18,8 @@ def as_flags(settings):
 def test_the_callback_logs_the_models_figures_and_changes_no_weight(tiny, stimuli):
     mixed = tiny | {"layers": {"mix": {"class": "sagnet_rp.layers.MixStyle", "strides": [4]}}}
     logged = {"shape_bias": {"stimuli": stimuli, "every": 2, "readout": "triplet"}, "out": "logged"}
-    run_training(resolve(TrainSettings, ["demo"], mixed | logged))
-    run_training(resolve(TrainSettings, ["demo"], mixed | {"out": "plain"}))
+    run_training(run_settings(["demo"], mixed | logged))
+    run_training(run_settings(["demo"], mixed | {"out": "plain"}))
     model = load_model("logged")
     torch.testing.assert_close(model.state_dict(), load_model("plain").state_dict(), rtol=0, atol=0)
 

@@ -6,13 +6,11 @@ import torch
 
 from sagnet_rp import load_model, train
 from sagnet_rp.errors import UserError
-from sagnet_rp.experiments.auto.job import auto
+from sagnet_rp.experiments.auto import auto
 from sagnet_rp.models import text
 from sagnet_rp.models.probe import Anchor
-from sagnet_rp.settings.auto import CANDIDATES
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training import frozen
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.settings.train import CANDIDATES
 
 SMALL = {
     "base": "erm",
@@ -32,7 +30,7 @@ def probe_file(tmp_path):
 
 
 def test_the_default_candidates_are_probes_and_then_fine_tuning_on_one_split():
-    settings = [resolve(TrainSettings, [name]) for name in CANDIDATES]
+    settings = [run_settings([name]) for name in CANDIDATES]
     assert [one.model.tuning for one in settings] == ["probe", "probe", "probe", "lora"]
     assert [one.model.text.enabled for one in settings[:2]] == [True, False]
     assert len({(one.data.split, one.data.val_fraction, one.data.split_seed) for one in settings}) == 1
@@ -94,7 +92,7 @@ def test_class_names_that_mean_nothing_lose(pictures, tmp_path, monkeypatch):
     def nonsense(settings, classes, width, cache):
         return Anchor(torch.zeros(len(classes), width), torch.tensor([9.0, 0, 0]), torch.eye(width))
 
-    monkeypatch.setattr(frozen, "text_anchor", nonsense)
+    monkeypatch.setattr("sagnet_rp.training.probe.text_anchor", nonsense)
     found = auto(pictures, out=tmp_path, minutes=600, candidates=[NAMED, PROBE])
     assert found.winner == "frozen" and set(found.estimate.chosen.values()) == {"frozen"}
     assert any("model.text.names" in warning for warning in found.warnings)
@@ -107,7 +105,7 @@ def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_
         return outcome.err
 
     shutil.copytree(pictures, broken := tmp_path / "broken")
-    (broken / "art/cat/0.png").write_bytes(b"no picture")
+    (broken / "art/cat/0.png").write_bytes(b"no image")
     assert "0.png" in refusal(broken)
     assert "--minutes" in refusal(pictures, "--minutes", 0)
     assert "read as data" in refusal(broken, out=broken / "runs/mine")

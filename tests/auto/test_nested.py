@@ -6,12 +6,13 @@ from statistics import fmean
 import pytest
 import torch
 
-from sagnet_rp.data.dataset import Sample
-from sagnet_rp.data.splits import Split
-from sagnet_rp.experiments.auto.budget import Budget, OutOfTime
-from sagnet_rp.experiments.auto.nested import Comparison
-from sagnet_rp.experiments.auto.parts import Parts
-from sagnet_rp.experiments.auto.verdict import verdict
+from sagnet_rp.datasets.dataset import Sample
+from sagnet_rp.datasets.identity import Identity
+from sagnet_rp.datasets.splits import Split, members_of
+from sagnet_rp.errors import UserError
+from sagnet_rp.experiments.auto import Budget, OutOfTime
+from sagnet_rp.experiments.cross_validation import Comparison, Parts, verdict
+from sagnet_rp.runs.provenance import Provenance
 
 CLASSES = ["0", "1"]
 
@@ -26,6 +27,12 @@ def split_of(domains, count=40, group=1):
     return Split(train, val, {}, "random")
 
 
+def parts_of(split, copies=None):
+    """`copies` gives some keys the content of others."""
+    samples = members_of(split.train) + members_of(split.val)
+    return Parts.of(split, Provenance(), {one: Identity((copies or {}).get(one.key, one.key)) for one in samples})
+
+
 def guesses(penalty, train, test):
     """Coin tosses that depend on what was learnt from."""
     learnt = sorted({sample.domain for sample in train}), len(train)
@@ -37,8 +44,8 @@ def compared(split, penalties):
         assert not {sample.group for sample in train} & {sample.group for sample in test}
         return {penalty: torch.tensor(guesses(penalty, train, test)) for penalty in penalties}
 
-    comparison = Comparison(Parts.of(split), CLASSES, "accuracy")
-    comparison.add("coin", fit, Budget(100))
+    comparison = Comparison(parts_of(split), CLASSES, "accuracy")
+    comparison.add("coin", fit, Budget(100).paced)
     return comparison
 
 
@@ -95,11 +102,11 @@ def test_folders_called_train_and_val_are_not_two_sites():
     assert verdict(compared(split_of(["train", "Val"]), [1]), [])["estimate"] is None
 
 
-def test_a_picture_with_a_copy_in_another_domain_is_not_scored():
-    parts = Parts.of(split_of("abc"), [["a/0", "b/7"], ["c/1", "c/2"], ["c/3", "target/3"]])
-    assert [len(part) for part in parts.scored] == [48, 48, 49] and parts.copies == 2
-    whole = Parts.of(split_of("ab", count=2), [[f"a/{n}", f"b/{n}"] for n in range(99)])
-    assert [len(part) for part in whole.scored] == [11, 11] and whole.copied == ["a", "b"]
+def test_an_image_with_a_copy_in_another_domain_is_not_scored():
+    parts = parts_of(split_of("abc"), {"a/0": "b/7", "c/1": "c/2"})
+    assert [len(part) for part in parts.scored] == [48, 48, 49] and parts.left_out == 2
+    with pytest.raises(UserError, match="cannot treat"):
+        parts_of(split_of("ab"), {f"a/{n}": f"b/{n}" for n in range(99)})
 
 
 def test_a_candidate_stops_once_its_fits_show_that_it_will_be_late(monkeypatch):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from sagnet_rp.cli.exits import exit_status
+from sagnet_rp.cli.main import exit_status
 from sagnet_rp.cli.output import print_json, print_table
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.atomic import refuse_overwriting, write_text
+from sagnet_rp.files.writing import refuse_overwriting, write_text
 
 ODD = os.fsdecode(b"caf\xe9 \x1b[2J\r\xc2\x9b\xc3\xa9.png")
 

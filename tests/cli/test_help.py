@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from sagnet_rp.cli.help import COMMON, settings_of
 from sagnet_rp.cli.main import main
+from sagnet_rp.cli.parsing import COMMON, settings_of
 from sagnet_rp.settings.train import TrainSettings
 
 

@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
-from sagnet_rp.data import destination
-from sagnet_rp.data.unpack import unpack
+from sagnet_rp.datasets import archives
+from sagnet_rp.datasets.archives import unpack
 from sagnet_rp.errors import UserError
 
 
@@ -83,7 +83,7 @@ def test_a_zip_that_python_cannot_read_gets_advice(unpacked, place, value, messa
 
 @pytest.mark.parametrize("pack", [zip_of, lambda members: gzip.compress(tar_of(members))])
 def test_unpacked_bytes_are_counted_before_they_are_written(unpacked, monkeypatch, tmp_path, pack):
-    monkeypatch.setattr(destination, "ALWAYS_ALLOWED", 10**5)
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 10**5)
     with pytest.raises(UserError, match="unpacks to more than"):
         unpacked(pack({"zeros": bytes(10**6)}))
     assert not [*(tmp_path / "out").iterdir()]

@@ -7,10 +7,20 @@ from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 
-from sagnet_rp.data.augment import SKIP, augment_at_once, augment_in_pieces, draw_plan, merged_colours
-from sagnet_rp.data.crops import Crops, axes, draw_boxes, padded, similar_shapes
-from sagnet_rp.data.parcel import Parcel
-from sagnet_rp.settings.augment import AugmentSettings
+from sagnet_rp.loading.augment.basic import (
+    SKIP,
+    Crops,
+    augment_at_once,
+    augment_in_pieces,
+    axes,
+    draw_boxes,
+    draw_plan,
+    merged_colours,
+    padded,
+    similar_shapes,
+)
+from sagnet_rp.loading.augment.changes import Parcel
+from sagnet_rp.settings.data import AugmentSettings
 
 TORCHVISION = [
     tv.adjust_brightness,
@@ -95,7 +105,7 @@ def test_crops_have_torchvisions_distribution(shape):
 
 @pytest.mark.parametrize("shape", [(900, 1600), (1600, 900), (300, 6000)])
 @pytest.mark.parametrize("ratio", [(3 / 4, 4 / 3), (2, 3)])
-def test_crops_of_a_squashed_picture_are_those_of_a_square_one(shape, ratio):
+def test_crops_of_a_squashed_image_are_those_of_a_square_one(shape, ratio):
     def shares(shape, squashed):
         settings = AugmentSettings(crop_scale=(0.8, 1), crop_ratio=ratio)
         return draw_boxes(np.tile(shape, (500, 1)), settings, np.random.default_rng(0), squashed) / np.tile(shape, 2)

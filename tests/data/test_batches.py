@@ -7,16 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
-from sagnet_rp.data.batches import TrainingBatches
-from sagnet_rp.data.layouts import find_dataset
-from sagnet_rp.data.preprocessing import Preprocessing
-from sagnet_rp.data.sampling import Sampler
-from sagnet_rp.data.splits import make_split
-from sagnet_rp.data.store import DeviceStore, ImageStore
+from sagnet_rp.datasets.folders import find_dataset
+from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError
+from sagnet_rp.loading.batches import Sampler, TrainingBatches
+from sagnet_rp.loading.preprocessing import Preprocessing
+from sagnet_rp.loading.store import DeviceStore, ImageStore
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.data import DataSettings
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.plan import RunPlan
 
 CPU = torch.device("cpu")
 
@@ -28,7 +27,7 @@ def root(pictures, tmp_path):
 
 def batches_of(root, **changes):
     settings, data = DataSettings(**{"target": "sketch", "size": 32, "per_domain": 6} | changes), find_dataset(root)
-    return TrainingBatches(data, make_split(data, settings), settings, Preprocessing(32, 1, (0,) * 3, (1,) * 3), 0)
+    return TrainingBatches(make_split(data, settings), settings, Preprocessing(32, 1, (0,) * 3, (1,) * 3), 0)
 
 
 def turned(path, pixels, orientation):
@@ -59,7 +58,7 @@ def test_cached_streamed_and_device_batches_agree_on_mixed_sizes_and_modes(root)
     torch.testing.assert_close(others, [first, first], rtol=0, atol=0)
 
 
-def test_a_wide_and_a_tall_picture_do_not_pad_the_others(root):
+def test_a_wide_and_a_tall_image_do_not_pad_the_others(root):
     def sent():
         return batches_of(root, per_domain=21)[0].parcel.buffer.nbytes
 
@@ -73,12 +72,12 @@ def test_a_wide_and_a_tall_picture_do_not_pad_the_others(root):
 
 
 @pytest.mark.parametrize("configs, sees_edges", [(["custom"], True), (["custom", "domainbed"], False)])
-def test_training_sees_the_edges_of_a_wide_picture_that_evaluation_sees(root, configs, sees_edges):
+def test_training_sees_the_edges_of_a_wide_image_that_evaluation_sees(root, configs, sees_edges):
     pixels = np.zeros((40, 100, 3), np.uint8)
     pixels[:, :4] = pixels[:, -4:] = 255
     for path in root.glob("*/*/*"):
         Image.fromarray(pixels).save(path)
-    data = resolve(TrainSettings, configs).data
+    data = run_settings(configs).data
     batch = finished(batches_of(root, augment=data.augment, eval_crop=data.eval_crop, split=data.split, per_domain=30))
     share = (batch.images.amax((1, 2, 3)) > 0.3).float().mean()
     assert share > 0.5 if sees_edges else share == 0
@@ -145,11 +144,11 @@ def test_a_changed_file_invalidates_the_cache(root):
 
 @pytest.mark.parametrize("cache", ["disk", "none"])
 @pytest.mark.parametrize("domain", ["art", "sketch"])
-def test_a_broken_image_is_named_before_training(root, cache, domain):
+def test_a_broken_image_is_named_before_training(root, tiny, cache, domain):
     path = root / domain / "dog/3.png"
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(UserError, match=f"{domain}/dog/3.png: cannot read"):
-        batches_of(root, cache=cache)
+        RunPlan.make(run_settings([tiny], {"data.root": root, "data.cache": cache}))
 
 
 def test_sources_have_equal_shares_and_a_missing_class_shifts_no_label(root):

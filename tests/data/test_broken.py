@@ -1,15 +1,14 @@
 import os
 import shutil
-from collections import defaultdict
 
 import pytest
 from PIL import Image
 
-from sagnet_rp.data import contents
-from sagnet_rp.data.layouts import find_dataset
-from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import make_split
+from sagnet_rp.datasets.benchmarks import open_dataset
+from sagnet_rp.datasets.folders import find_dataset
+from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError
+from sagnet_rp.files import cache
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import validate
 
@@ -17,8 +16,8 @@ from sagnet_rp.settings.loading import validate
 @pytest.fixture
 def root(pictures, tmp_path):
     root = shutil.copytree(pictures, tmp_path / "data")
-    for name in ("art/cat/cut.jpg", "sketch/dog/cut.jpg"):
-        Image.open(root / "art/cat/0.png").save(root / name)
+    for number, name in enumerate(("art/cat/cut.jpg", "sketch/dog/cut.jpg")):
+        Image.open(root / f"art/cat/{number}.png").rotate(90).save(root / name)
         (root / name).write_bytes((root / name).read_bytes()[:-9])
     return root
 
@@ -68,8 +67,8 @@ def test_contents_follow_the_bytes_and_not_the_place_or_the_date(root, tmp_path,
 
 def test_another_process_reads_no_file_again(root, monkeypatch):
     before = find_dataset(root).contents
-    monkeypatch.setattr(contents, "_known", defaultdict(dict))
-    monkeypatch.delattr(contents, "file_sha256")
+    cache._surveyed.cache_clear()
+    monkeypatch.delattr(cache, "file_sha256")
     assert find_dataset(root).contents == before
 
 

@@ -14,12 +14,12 @@ def test_a_clean_set_is_counted_and_drawn(cli, pictures, tmp_path):
 
 def test_unreadable_files_and_leaks_are_named(cli, pictures, tmp_path):
     root = shutil.copytree(pictures, tmp_path / "data")
-    (root / "photo/owl/1.png").write_text("not a picture")
+    (root / "photo/owl/1.png").write_text("not an image")
     Image.open(root / "art/cat/0.png").save(root / "sketch/dog/copy.bmp")
     shutil.copy(root / "sketch/owl/0.png", root / "sketch/owl/harmless.png")
     outcome = cli("data", "check", root, "--data.target=sketch", "--sheet", tmp_path / "s.png")
     assert outcome.status == 1
-    for expected in ("photo/owl/1.png: not a picture", "that leak: 1", "sketch/dog/copy.bmp (target)", "in all: 2"):
+    for expected in ("photo/owl/1.png: not an image", "that leak: 1", "sketch/dog/copy.bmp (target)", "in all: 2"):
         assert expected in outcome.out
     assert "different labels: 1" in outcome.out and "harmless" not in outcome.out
 
@@ -30,11 +30,11 @@ def test_gaps_and_a_thin_validation_set_are_warned_of(cli, pictures, tmp_path):
         shutil.rmtree(root / folder)
     Image.fromarray(np.full((32, 32), 4095, np.uint16)).save(root / "photo/cat/deep.tif")
     report = cli("data", "check", root, "--data.target=sketch", "--sheet", tmp_path / "s.png", "--json").json
-    expected = ["photo: 16-bit", "art lacks the class owl", "photo lacks", "No source trains", "with 4 pictures"]
+    expected = ["photo: 16-bit", "art lacks the class owl", "photo lacks", "No source trains", "with 4 images"]
     assert all(part in warning for part, warning in zip(expected, report["warnings"], strict=True))
 
 
-def test_resized_and_recompressed_copies_are_found_and_other_pictures_are_not(cli, pictures, tmp_path):
+def test_resized_and_recompressed_copies_are_found_and_other_images_are_not(cli, pictures, tmp_path):
     root = shutil.copytree(pictures, tmp_path / "data")
     scene = Image.open(root / "art/cat/0.png").crop((0, 0, 8, 6)).resize((200, 150), Image.Resampling.BICUBIC)
     scene.save(root / "art/cat/scene.png")

@@ -9,8 +9,8 @@ from PIL import Image
 
 from datamodules import PACS, VLCS, CueConflict, DomainImages
 from datamodules.loaders import EpochNumbers
-from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.errors import UserError
+from sagnet_rp.loading.batches import TrainingBatches
 
 SMALL = {"target": "photo", "size": 32, "per_domain": 6, "workers": 0}
 
@@ -44,7 +44,7 @@ def test_a_trainer_and_a_plain_loop_get_the_batches_of_the_train_command(picture
     loader = data.train_dataloader()
     looped = [*loader, *loader]
     pl.Trainer(max_epochs=2, accelerator="cpu", limit_val_batches=0, barebones=True).fit(Recorder(), datamodule=data)
-    batches = TrainingBatches(data.files, data.split, data.settings, data.preprocessing, seed=3)
+    batches = TrainingBatches(data.split, data.settings, data.preprocessing, seed=3)
     expected = [batches.finish(batches[number], torch.device("cpu"))[:3] for number in range(6)]
     torch.testing.assert_close([seen, looped], [expected, expected], rtol=0, atol=0)
     assert data.settings.augment.hue == 0 and seen[0][2].tolist() == [0] * 6 + [1] * 6
@@ -75,7 +75,7 @@ def test_mistakes_are_named(pictures):
         DomainImages(pictures).test_dataloader()
 
 
-def test_cue_conflict_gives_both_cues_of_the_pictures_where_they_differ(tmp_path):
+def test_cue_conflict_gives_both_cues_of_the_images_where_they_differ(tmp_path):
     for name in ("cat1-dog2", "cat2-cat1", "oven1-cat3"):
         Image.new("RGB", (50, 40), "red").save(tmp_path / f"{name}.png")
     data = CueConflict(tmp_path, size=32, mean=[0] * 3, std=[1] * 3, workers=0)

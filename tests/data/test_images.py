@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, PngImagePlugin
 
-from sagnet_rp.data import depth, threads
-from sagnet_rp.data.images import image_size, read_image, upright_rgb
 from sagnet_rp.errors import UserError
+from sagnet_rp.files import threads
+from sagnet_rp.files.images import image_size, read_image, upright_rgb
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 64, 3), dtype=np.uint8)
 
@@ -41,7 +41,7 @@ BAD_EXIF = b"II*\0" + struct.pack("<IHHHIIHHIIIii", 8, 2, 0x112, 3, 1, 6, 0x11A,
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     """`file(content)` is a file of these bytes."""
-    path = tmp_path_factory.mktemp("reader") / "picture"
+    path = tmp_path_factory.mktemp("reader") / "image"
     return lambda content: (path.write_bytes(content), path)[1]
 
 
@@ -119,12 +119,12 @@ def test_a_cut_file_is_refused_or_read_as_domainbed_reads_it(file, monkeypatch, 
     damage=st.dictionaries(st.integers(0, 200), st.integers(0, 255), max_size=3),
     length=st.none() | st.integers(0, 3000),
 )
-def test_a_damaged_file_gives_a_picture_or_a_short_error(file, kind, damage, length):
+def test_a_damaged_file_gives_an_image_or_a_short_error(file, kind, damage, length):
     content = bytes(damage.get(place, byte) for place, byte in enumerate(encoded(kind)))
     try:
         assert read_image(file(content[:length]), tolerate_truncated=True).mode == "RGB"
     except UserError as error:
-        assert "picture: " in str(error) and len(str(error)) < 300
+        assert "image: " in str(error) and len(str(error)) < 300
 
 
 def twelve_bit(kind):
@@ -136,7 +136,7 @@ def twelve_bit(kind):
 
 @pytest.mark.parametrize("kind", ["png", "tiff", "ppm", "colour png"])
 def test_twelve_bits_in_sixteen_are_told_of_and_have_a_setting(file, capsys, monkeypatch, kind):
-    monkeypatch.setattr(depth, "told_of_dim", threading.Lock())
+    monkeypatch.setattr("sagnet_rp.files.images.told_of_dim", threading.Lock())
     path = file(twelve_bit(kind))
     assert np.array(read_image(path, (0, 4095)))[0, :, 1].tolist() == [0, 85, 255]
     assert np.array(read_image(path, (1000, 2000)))[0, :, 1].tolist() == [0, 93, 255] and not capsys.readouterr().err

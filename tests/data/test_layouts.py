@@ -3,8 +3,8 @@ import unicodedata
 
 import pytest
 
-from sagnet_rp.data.layouts import find_dataset
-from sagnet_rp.data.splits import make_split
+from sagnet_rp.datasets.folders import find_dataset
+from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError
 from sagnet_rp.settings.data import DataSettings
 
@@ -108,8 +108,8 @@ def test_classes_that_differ_in_case_are_named(listed):
 @pytest.mark.parametrize(
     ("file", "line", "message"),
     [
-        ("train", "art/cat/9.png 1", "line 16: art/cat/9.png is not among the pictures of art"),
-        ("train", "photo/cat/0.png 1", "photo/cat/0.png is not among the pictures of art"),
+        ("train", "art/cat/9.png 1", "line 16: art/cat/9.png is not among the images of art"),
+        ("train", "photo/cat/0.png 1", "photo/cat/0.png is not among the images of art"),
         ("test", "art/cat/0.png 2", "has label 2, but cat is 1 elsewhere"),
         ("crossval", "art/cat/0.png 1", "art/cat/0.png is in the training list too"),
     ],
@@ -125,7 +125,7 @@ def test_a_list_that_contradicts_the_folders_is_named(listed, file, line, messag
 
 def test_an_empty_list_is_named(listed):
     (listed / "splits/art_crossval_kfold.txt").write_text("\n")
-    with pytest.raises(UserError, match=r"art_crossval_kfold\.txt lists no pictures"):
+    with pytest.raises(UserError, match=r"art_crossval_kfold\.txt lists no images"):
         find_dataset(listed)
 
 
@@ -145,7 +145,7 @@ def test_office_31s_layout(make_pictures, tmp_path, inner):
     (tmp_path / "art/annotations").mkdir()
     dataset = find_dataset(tmp_path)
     assert (dataset.domains, dataset.classes, dataset.warnings) == (DOMAINS, CLASSES, [])
-    assert f"{tmp_path}/<domain>/{inner}/<class>: 9 pictures" in dataset.layout
+    assert f"{tmp_path}/<domain>/{inner}/<class>: 9 images" in dataset.layout
 
 
 def test_a_site_with_one_class_in_folders_of_its_own_keeps_that_class(make_pictures, tmp_path):
@@ -201,4 +201,4 @@ def test_a_folder_that_a_link_repeats_is_named(pictures, tmp_path):
 def test_a_folder_of_classes_is_one_domain(pictures):
     dataset = find_dataset(pictures / "art")
     assert (dataset.domains, dataset.classes, dataset.warnings) == (["all"], CLASSES, [])
-    assert "art/<class>: 21 pictures" in dataset.layout
+    assert "art/<class>: 21 images" in dataset.layout

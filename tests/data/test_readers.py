@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagnet_rp.data.csv_table import read_csv
-from sagnet_rp.data.layouts import find_dataset
-from sagnet_rp.data.sources import open_dataset
-from sagnet_rp.data.splits import make_split
+from sagnet_rp.datasets.benchmarks import open_dataset
+from sagnet_rp.datasets.folders import find_dataset
+from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.text import read_csv
 from sagnet_rp.settings.data import DataSettings
 
 FILES = [f"{domain}/{label}/{n}.png" for domain in "ab" for label in ("cat", "dog") for n in range(2)]
@@ -69,7 +69,7 @@ def test_any_list_gives_a_dataset_or_a_short_error(root, start, rest):
     form=st.sampled_from(["{} 1", "{}\t1", "{},1", '"{}";1', "{}", "./{} 1  ", "C:\\my data\\{} 1"]),
     ending=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
 )
-def test_a_list_names_its_pictures_however_it_is_spelled(root, chosen, form, ending):
+def test_a_list_names_its_images_however_it_is_spelled(root, chosen, form, ending):
     (root / "splits/a_val.txt").write_bytes(ending.join(map(form.format, sorted(chosen))).encode())
     assert {sample.key for sample in find_dataset(root).official["a"]["val"]} == chosen
 
@@ -84,13 +84,13 @@ def test_columns_can_have_other_names(root, site):
         open_dataset(DataSettings(root=file, columns=columns | {"group": "patient"}))
 
 
-def test_blank_labels_are_pictures_without_a_label(root, capsys):
+def test_blank_labels_are_images_without_a_label(root, capsys):
     rows = [(name, name.split("/")[1] if name[0] == "a" else "", name[0]) for name in FILES]
     settings = DataSettings(root=index(root, "path,label,domain", rows), target="b")
     dataset = open_dataset(settings)
     assert [sample.key for sample in dataset.unlabelled["b"]] == FILES[4:] and "4 of b" in capsys.readouterr().err
     assert (dataset.domains, dataset.classes, make_split(dataset, settings).target) == (["a"], ["cat", "dog"], {})
-    with pytest.raises(UserError, match="no picture of 'b' has a label"):
+    with pytest.raises(UserError, match="no image of 'b' has a label"):
         make_split(dataset, DataSettings(sources="b"))
 
 

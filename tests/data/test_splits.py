@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagnet_rp.data.dataset import Dataset, Sample
-from sagnet_rp.data.layouts import find_dataset
-from sagnet_rp.data.splits import make_split
+from sagnet_rp.datasets.dataset import Dataset, Sample
+from sagnet_rp.datasets.folders import find_dataset
+from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError
 from sagnet_rp.settings.data import DataSettings
 
@@ -53,8 +53,8 @@ def test_domainbeds_holdout():
 
 @pytest.fixture
 def sheet(pictures, tmp_path):
-    """`sheet(rows)` saves a CSV beside a link to the pictures."""
-    (tmp_path / "my pictures").symlink_to(pictures)
+    """`sheet(rows)` saves a CSV beside a link to the images."""
+    (tmp_path / "my images").symlink_to(pictures)
 
     def save(rows, encoding="utf-8", **dialect):
         with (tmp_path / "index.csv").open("w", newline="", encoding=encoding) as file:
@@ -65,7 +65,7 @@ def sheet(pictures, tmp_path):
 
 
 ROWS = [
-    [f"my pictures/{domain}/{label}/{n}.png", name, domain, "val" if n == 3 else "", f"burst {n}"]
+    [f"my images/{domain}/{label}/{n}.png", name, domain, "val" if n == 3 else "", f"{domain} burst {n}"]
     for domain in ("art", "photo")
     for label, name in (("cat", 'chat, "tigré"'), ("dog", "007"), ("owl", "NA"))
     for n in range(4)
@@ -88,9 +88,9 @@ def test_a_csv_as_a_spreadsheet_saves_it(sheet, options):
     ("rows", "message"),
     [
         ([["file", "label", "domain"]], "no column path; it has .file.*--data.columns.path"),
-        ([HEADER], "lists no pictures"),
+        ([HEADER], "lists no images"),
         ([HEADER, ["gone.png", "a", "b"]], r"line 2: .*gone\.png does not exist"),
-        ([HEADER, [ROWS[0][0], "", "art"]], "none of its pictures has a label"),
+        ([HEADER, [ROWS[0][0], "", "art"]], "none of its images has a label"),
         ([HEADER, [*ROWS[0][:3], "dev"]], "line 2: split is 'dev'"),
         ([HEADER, ROWS[0], [ROWS[0][0], "owl", "art"]], "line 3: .* is listed before"),
         ([HEADER, [*ROWS[0], "extra"]], "line 2: 6 cells under 5 columns"),

@@ -11,11 +11,17 @@ from scipy.stats import kstest
 from torchvision.transforms import InterpolationMode, TrivialAugmentWide
 from torchvision.transforms.v2 import TrivialAugmentWide as Wide
 
-from sagnet_rp.data import color
-from sagnet_rp.data.changes import apply_changes, draw_rows
-from sagnet_rp.data.parcel import Parcel
-from sagnet_rp.data.textures import draw_fourier, draw_randconv
-from sagnet_rp.data.trivial import LEVELS, OPERATIONS, draw_trivial, trivial_changes, warp
+from sagnet_rp.loading.augment import color
+from sagnet_rp.loading.augment.changes import Parcel, apply_changes, draw_rows
+from sagnet_rp.loading.augment.further import (
+    LEVELS,
+    OPERATIONS,
+    draw_fourier,
+    draw_randconv,
+    draw_trivial,
+    trivial_changes,
+    warp,
+)
 
 
 def changed(images, *changes):

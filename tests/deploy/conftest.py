@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from sagnet_rp.files.atomic import write_text
+from sagnet_rp.files.writing import write_text
 
 
 @pytest.fixture
@@ -33,5 +33,6 @@ def contents():
 @pytest.fixture
 def undrawn(monkeypatch):
     """For tests of `evaluate` that look at no figure, as drawing takes most of its time."""
-    monkeypatch.setattr("sagnet_rp.deploy.evaluate.plot_confusions", lambda panels, classes, path: write_text(path, ""))
-    monkeypatch.setattr("sagnet_rp.deploy.page._svg", lambda figure: "")
+    monkeypatch.setattr("sagnet_rp.deploy.evaluate.confusion_figure", lambda panels, classes: None)
+    monkeypatch.setattr("sagnet_rp.deploy.evaluate.save_figure", lambda figure, path: write_text(path, ""))
+    monkeypatch.setattr("sagnet_rp.evaluation.page._svg", lambda figure: "")

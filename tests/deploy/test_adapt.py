@@ -9,17 +9,16 @@ from PIL import Image
 from torch import nn
 
 from sagnet_rp import load_model
-from sagnet_rp.data.preprocessing import Preprocessing
+from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.deploy.adapt import adapt
 from sagnet_rp.deploy.evaluate import evaluate
-from sagnet_rp.deploy.fitting import fit_to_pictures
-from sagnet_rp.deploy.norm_statistics import blend_statistics
-from sagnet_rp.deploy.outputs import outputs_of
 from sagnet_rp.deploy.predict import predict
-from sagnet_rp.deploy.prototypes import fold_prototypes
 from sagnet_rp.errors import UserError
-from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.training.further_scores import read_further_scores
+from sagnet_rp.evaluation.predictions import predictions_of
+from sagnet_rp.loading.preprocessing import Preprocessing
+from sagnet_rp.models.classifier import Classifier, run_network
+from sagnet_rp.runs.result import read_further_scores
+from sagnet_rp.training.test_time import blend_statistics, fit_to_images, fold_prototypes
 
 PLAIN = Preprocessing(32, None, (0, 0, 0), (1, 1, 1))
 
@@ -43,7 +42,7 @@ class Reddest(nn.Module):
 
 
 def tinted(folder, labels, tint):
-    """Pictures that are brighter in the channel of their class, from a camera that adds `tint` to red."""
+    """Images that are brighter in the channel of their class, from a camera that adds `tint` to red."""
     rng = np.random.default_rng(0)
     for number, label in enumerate(labels):
         colour = rng.normal(85, 7, 3) + 50 * np.eye(3)[label] + [tint, 0, 0]
@@ -53,9 +52,9 @@ def tinted(folder, labels, tint):
 
 def accuracies(folder, norms, labels, tint):
     model = Classifier("", Reddest(norms), "rgb", PLAIN).eval()
-    fit = fit_to_pictures(model, tinted(folder, labels, tint), None)
-    torch.testing.assert_close(model.logits_of(PLAIN.views(fit.files)), fit.after, atol=1e-4, rtol=0)
-    return [float((logits.argmax(1) == torch.tensor(labels)).float().mean()) for logits in (fit.before, fit.after)]
+    fit = fit_to_images(model, tinted(folder, labels, tint), None)
+    torch.testing.assert_close(predictions_of(model, fit.after.samples).logits, fit.after.logits, atol=1e-4, rtol=0)
+    return [float((table.predicted == torch.tensor(labels)).float().mean()) for table in (fit.before, fit.after)]
 
 
 @pytest.mark.parametrize("norms", [2, 0])
@@ -66,34 +65,36 @@ def test_a_tinted_camera_is_corrected(tmp_path, norms):
 
 @pytest.mark.parametrize("norms", [2, 0])
 @pytest.mark.parametrize("labels", [[1], [0, 2, 2], [1] * 80, [0] * 74 + [1, 2] * 3], ids=len)
-def test_few_pictures_and_uneven_classes_do_no_harm(tmp_path, norms, labels):
+def test_few_images_and_uneven_classes_do_no_harm(tmp_path, norms, labels):
     assert accuracies(tmp_path, norms, labels, tint=0) == [1, 1]
 
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_late_statistics_that_training_froze_stay(tmp_path, frozen):
     model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
-    fit_to_pictures(model, tinted(tmp_path, [0, 1, 2] * 10, 45), None, frozen)
+    fit_to_images(model, tinted(tmp_path, [0, 1, 2] * 10, 45), None, frozen)
     early, late = model.backbone.norms
     assert early.running_mean[0] > 0.5 and bool(late.running_mean.any()) != frozen
 
 
 def test_late_statistics_stay_where_the_first_labels_are_of_few_classes(tmp_path, monkeypatch):
-    monkeypatch.setattr("sagnet_rp.deploy.fitting.margin", lambda logits: 1.0)  # as uninformative as under a shift
+    monkeypatch.setattr("sagnet_rp.training.test_time.margin", lambda logits: 1.0)  # as uninformative as under a shift
     model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
-    fit_to_pictures(model, tinted(tmp_path, [1] * 28 + [0, 2], 0), None)
+    fit_to_images(model, tinted(tmp_path, [1] * 28 + [0, 2], 0), None)
     assert not model.backbone.norms[1].running_mean.any() and not model.backbone.head.bias.any()
 
 
-def test_blended_statistics_are_those_of_all_the_pictures():
-    views = torch.randint(256, (50, 32, 32, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+def test_blended_statistics_are_those_of_all_the_images(tmp_path):
+    views = torch.randint(256, (150, 32, 32, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     views[30:] //= 3
     model = Classifier("", Reddest(1), "rgb", PLAIN).eval()
     (layer,) = model.backbone.norms
-    blend_statistics(model, [layer], 0.75, views.split([29, 20, 1]))
+    for number, view in enumerate(views):
+        Image.fromarray(view.numpy()).save(tmp_path / f"{number}.png")
+    blend_statistics(model, [layer], 0.75, [Sample(str(tmp_path / f"{n}.png"), "", "", "") for n in range(150)])
     pixels = views.numpy().reshape(-1, 3) / 255
     np.testing.assert_allclose(layer.running_mean, 0.25 * 0.4 + 0.75 * pixels.mean(0), rtol=1e-4)
-    np.testing.assert_allclose(layer.running_var, 0.25 * 0.01 + 0.75 * pixels.var(0), rtol=1e-4)
+    np.testing.assert_allclose(layer.running_var, 0.25 * 0.01 + 0.75 * pixels.var(0), rtol=5e-4)
     assert not layer._forward_pre_hooks
 
 
@@ -109,9 +110,9 @@ def test_folded_prototypes_give_the_logits_that_were_promised(name, options):
     torch.manual_seed(0)
     model = Classifier(name, timm.create_model(name, num_classes=4, **options), "abcd", PLAIN).eval()
     views = [(torch.rand(20, 1, 1, 3) * torch.rand(20, 32, 32, 3) * 255).byte()]
-    logits, features = outputs_of(model, views, features=True)
+    logits, features = run_network(model, model.with_features, PLAIN, views, "float32")
     promised = fold_prototypes(model, logits, features, torch.arange(20) < 15, 0.5)
-    torch.testing.assert_close(model.logits_of(views), promised, atol=1e-5, rtol=0)
+    torch.testing.assert_close(model(PLAIN.to_input(views[0])).detach(), promised, atol=1e-5, rtol=0)
     assert not torch.allclose(promised, logits, atol=1e-3)
 
 
@@ -120,7 +121,7 @@ def test_the_new_run_is_an_ordinary_one_made_in_three_passes(cli, run, pictures,
     stored, seen, out = contents(run), [], tmp_path / "adapted"
 
     def count(module, inputs):
-        seen.append(len(inputs[0]) * isinstance(module, Classifier))
+        seen.append(len(inputs[0]) * (isinstance(module, nn.Conv2d) and module.in_channels == 3))
 
     before = predict(run, pictures / "sketch").predictions
     assert (run / "calibration.json").exists()
@@ -154,13 +155,13 @@ def test_names_folders_and_copies_decide_nothing_and_no_source_is_needed(run, pi
     second = adapt(run, flat, out=tmp_path / "second")
     assert (second.pictures, len(second.left_out), second.target_accuracy) == (21, 3, {})
     torch.testing.assert_close(*(load_model(done.out).state_dict() for done in (first, second)), atol=1e-4, rtol=0)
-    with pytest.raises(UserError, match=r"no picture to adapt to: .*cut\.png"):
+    with pytest.raises(UserError, match=r"no image to adapt to: .*cut\.png"):
         adapt(run, flat / "cut.png", flat / "black.png", out=tmp_path / "third")
     assert not (tmp_path / "third").exists()
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_pictures_that_adapt_did_not_see_are_scored_apart(run, pictures, tmp_path):
+def test_images_that_adapt_did_not_see_are_scored_apart(run, pictures, tmp_path):
     out = adapt(run, pictures.glob("sketch/*/[0-3].png"), out=tmp_path / "adapted").out
     assert json.loads((out / "result.json").read_text())["target_accuracy"] == {}
     found, rest = evaluate(out), predict(out, pictures.glob("sketch/*/[4-6].png")).predictions

@@ -16,13 +16,13 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from sagnet_rp import load_model
-from sagnet_rp.data.preprocessing import Preprocessing
-from sagnet_rp.deploy.confusion import confusion_figure
 from sagnet_rp.deploy.evaluate import evaluate
-from sagnet_rp.deploy.saliency import saliency
 from sagnet_rp.errors import UserError
+from sagnet_rp.evaluation.charts import confusion_figure
+from sagnet_rp.evaluation.page import saliency
+from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.training.further_scores import read_further_scores
+from sagnet_rp.runs.result import read_further_scores
 
 
 class Page(HTMLParser):
@@ -93,7 +93,7 @@ def test_other_data_is_kept_and_overwrites_nothing(old_run, tmp_path, make_pictu
     for path in moved.rglob("*.png"):
         ImageOps.invert(Image.open(path)).save(path)
     inverted = evaluate(old_run, **{"data.root": moved})
-    site = evaluate(old_run, data={"root": make_pictures(tmp_path / "new", ["lab"], ["cat", "dog"])})
+    site = evaluate(old_run, data={"root": make_pictures(tmp_path / "new", ["lab"], ["cat", "dog"], side=33)})
     assert before.items() <= contents(old_run).items() and inverted.report != site.report
     assert site.roles == {"lab": "held out"} and inverted.target_accuracy != own.target_accuracy
 
@@ -158,7 +158,7 @@ def test_a_read_only_run_is_scored_and_a_full_disk_is_named(cli, run, tmp_path, 
 
 
 @pytest.mark.parametrize("classes", [2, 7])
-def test_the_confusion_picture_holds_its_titles(classes):
+def test_the_confusion_image_holds_its_titles(classes):
     panels = {f"{'WAREHOUSE camera ' * n}{n} (validation)": np.eye(classes, dtype=int) for n in (0, 1, 3, 9)}
     figure = confusion_figure(panels, [f"a rather long class name {n}" for n in range(classes)])
     FigureCanvasAgg(figure).draw()

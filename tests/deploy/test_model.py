@@ -19,26 +19,26 @@ SHOW = "\nimport json; print(json.dumps(dict(zip(classes, map(float, probabiliti
 
 @pytest.fixture
 def folder(tiny_run, pictures, tmp_path, monkeypatch):
-    """The current folder, with the run and the picture that the docs page names."""
+    """The current folder, with the run and the image that the docs page names."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run, "runs/first")
-    Image.open(pictures / "sketch/dog/0.png").resize((75, 50)).save("picture.jpg")
+    Image.open(pictures / "sketch/dog/0.png").resize((75, 50)).save("image.jpg")
     return tmp_path
 
 
 def test_predict_gives_the_models_probabilities_and_names_bad_files(cli, folder, pictures):
-    shutil.copy("picture.jpg", "=sum.jpg")
+    shutil.copy("image.jpg", "=sum.jpg")
     Path("bad.png").write_text("text")
     outcome = cli("predict", "runs/first", "=sum.jpg", "bad.png", pictures / "sketch", "--csv=p.csv", "--json")
-    assert outcome.status == 2 and "bad.png: not a picture" in outcome.err
+    assert outcome.status == 2 and "bad.png: not an image" in outcome.err
     found, rows = json.loads(outcome.out)["predictions"], [*csv.DictReader(Path("p.csv").read_text().splitlines())]
     model = load_model("runs/first")
-    expected = model(model.preprocessing("picture.jpg")[None]).softmax(1)[0].tolist()
+    expected = model(model.preprocessing("image.jpg")[None]).softmax(1)[0].tolist()
     assert [*found[0]["probabilities"].values()] == pytest.approx(expected, abs=1e-5)
     assert rows[0]["path"] == "'=sum.jpg" and [row["label"] for row in rows] == [one["label"] for one in found]
     accuracy = sum(one["label"] == Path(one["path"]).parent.name for one in found[1:]) / 21
     assert accuracy == json.loads(Path("runs/first/result.json").read_text())["target_accuracy"]["sketch"]
-    assert found[0]["label"] in cli("predict", "runs/first", "picture.jpg").out
+    assert found[0]["label"] in cli("predict", "runs/first", "image.jpg").out
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -49,7 +49,7 @@ def test_the_pages_functions_run(folder, pictures, capsys):
 
 
 def test_the_pages_programs_give_the_runs_prediction_from_a_file(cli, folder, capsys):
-    expected = cli("predict", "runs/first", "picture.jpg", "--json").json["predictions"][0]["probabilities"]
+    expected = cli("predict", "runs/first", "image.jpg", "--json").json["predictions"][0]["probabilities"]
     assert len(cli("export", "runs/first", "--json").json["files"]) == 3
     assert "exists" in cli("export", "runs/first").err
     exec(OURS + SHOW, {})

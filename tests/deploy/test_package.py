@@ -34,8 +34,12 @@ print(sorted({{"torch", "numpy", "matplotlib", "scipy"}} & set(sys.modules)))
 def installed(tmp_path_factory):
     """Runs Python in an empty folder, on a wheel built from a git URL. Dependencies are this environment's."""
     home = tmp_path_factory.mktemp("install")
-    left_out = shutil.ignore_patterns(".*", "runs", "docs", "studies", "tests", "__pycache__")
-    shutil.copytree(CHECKOUT, home / "source", ignore=left_out)
+    left_out = shutil.ignore_patterns(".*", "docs", "studies", "tests", "__pycache__")
+    shutil.copytree(
+        CHECKOUT,
+        home / "source",
+        ignore=lambda at, names: {*left_out(at, names), *(["runs"] if Path(at) == CHECKOUT else [])},
+    )
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
     for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Source"]):
         subprocess.check_call(["git", *command], cwd=home / "source")
@@ -53,9 +57,9 @@ def installed(tmp_path_factory):
 
 def test_the_wheel_holds_the_code_and_every_config(installed):
     script = "import datamodules as d, sagnet_rp.settings.loading as s; print(d.__file__, s.SHIPPED, sep='\\n')"
-    code, configs, names = installed("-c", f"{script}; print(s.shipped_configs())").splitlines()
+    code, configs, names = installed("-c", f"{script}; print([*s.shipped_configs('')])").splitlines()
     assert Path(code).is_relative_to(installed.site) and Path(configs).is_relative_to(installed.site)
-    assert names == str(shipped_configs()) and Path(configs, "published/pacs.csv").is_file()
+    assert names == str([*shipped_configs("")]) and Path(configs, "published/pacs.csv").is_file()
 
 
 def test_the_demo_runs_from_the_wheel(installed):

@@ -5,7 +5,8 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn.functional import cross_entropy, normalize
 
 from sagnet_rp.models.probe import Anchor, Examples, Probe, fit_probe
-from sagnet_rp.training.probe_choice import choose_penalty
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.training.probe import choose_penalty
 
 
 @pytest.fixture
@@ -42,12 +43,18 @@ def test_with_a_start_the_objective_is_stationary_and_a_strong_penalty_keeps_the
     assert weight.grad.abs().max() < 2e-3 < 0.1 < (weight - text).abs().max()
 
 
-def test_views_train_as_further_examples_of_their_picture(examples):
+def test_views_train_as_further_examples_of_their_image(examples):
     views = examples.features[:, None] + torch.tensor([1.0, -2.0])[:, None] * examples.labels[:, None, None]
     rows = torch.cat([examples.features, *views.unbind(1)])
     listed = fit_probe(Examples(rows, examples.labels.repeat(3), examples.domains.repeat(3)), 3, 1)
     viewed = fit_probe(Examples(examples.features, examples.labels, examples.domains, views), 3, 1)
     torch.testing.assert_close(viewed(rows).softmax(1), listed(rows).softmax(1), atol=2e-3, rtol=0)
+
+
+def choose(examples, classes, penalties, start=None, val=None, metric="accuracy", balance_classes=False, cache=False):
+    data = {"balance_classes": balance_classes, "cache": "auto" if cache else "none"}
+    settings = run_settings(["probe"], {"model.probe.penalties": penalties, "selection.metric": metric, "data": data})
+    return choose_penalty(examples, classes, settings, start, val)
 
 
 def test_leaving_a_source_out_distrusts_a_shortcut_that_validation_rewards():
@@ -57,11 +64,11 @@ def test_leaving_a_source_out_distrusts_a_shortcut_that_validation_rewards():
     sign = 2.0 * labels - 1
     features = torch.stack([sign + torch.randn(800), 3 * sign * (1 - 2 * domains) + 0.1 * torch.randn(800)], 1)
     examples, start = Examples(features, labels, domains), Anchor(torch.tensor([[-1.0, 0], [1, 0]]), torch.zeros(2))
-    choice = choose_penalty(examples, 2, [0.01, 1e6], start)
-    assert choice.penalty == 1e6 and choice.scores[0.01] < 0.1 < 0.8 < choice.scores[1e6]
+    penalty, scores = choose(examples, 2, [0.01, 1e6], start)
+    assert penalty == 1e6 and scores[0.01] < 0.1 < 0.8 < scores[1e6]
     one = examples[domains == 0]
-    assert choose_penalty(one[:200], 2, [0.01, 1e6], start, val=one[200:]).penalty == 0.01
-    assert choose_penalty(examples, 2, [1e8, 1e9], start).penalty == 1e9  # a tie
+    assert choose(one[:200], 2, [0.01, 1e6], start, val=one[200:])[0] == 0.01
+    assert choose(examples, 2, [1e8, 1e9], start)[0] == 1e9  # a tie
 
 
 def test_a_choice_is_made_once_for_the_same_question(monkeypatch, empty_cache):
@@ -79,7 +86,7 @@ def test_a_choice_is_made_once_for_the_same_question(monkeypatch, empty_cache):
         {"metric": "worst_domain"},
         {"balance_classes": True},
     ]
-    fresh = [choose_penalty(**asked | change) for change in changes]
-    assert [choose_penalty(**asked | change, cache=True) for change in changes] == fresh
+    fresh = [choose(**asked | change) for change in changes]
+    assert [choose(**asked | change, cache=True) for change in changes] == fresh
     monkeypatch.setattr(Probe, "fit", lambda *_: pytest.fail("a probe was fitted again"))
-    assert [choose_penalty(**asked | change, cache=True) for change in changes] == fresh
+    assert [choose(**asked | change, cache=True) for change in changes] == fresh

@@ -100,7 +100,7 @@ def test_a_classifier_starts_from_the_class_names(probe, tiny_clip, pictures, tm
     images = torch.stack([model.preprocessing(path) for path in sorted(pictures.rglob("0.png"))])
     prompts = [prompt.format(name) for name in ("cat", "dog", "night bird") for prompt in ("a {}", "the {} here")]
     text = normalize(clip.encode_text(open_clip.tokenize(prompts), True).view(3, 2, -1).mean(1))
-    expected = model.embed(images) @ clip.visual.proj @ text.T
+    expected = model.with_features(images)[1] @ clip.visual.proj @ text.T
     torch.testing.assert_close(model(images) / model(images).norm(), expected / expected.norm(), atol=1e-4, rtol=0)
 
     monkeypatch.delattr(open_clip, "create_model")  # what the tower gave is cached

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -5,11 +6,14 @@ import torch
 
 from sagnet_rp import load_model, report
 from sagnet_rp.models.backbones import empty_backbone
-from sagnet_rp.models.provenance import is_web_trained
-from sagnet_rp.settings.loading import load_settings, shipped_configs
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.models.features import FrozenEncoder
+from sagnet_rp.models.text import text_anchor
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.result import is_web_trained
+from sagnet_rp.settings.loading import FOLDERS, shipped_configs
+from sagnet_rp.training.pipeline import start_model
 
-RECIPES = [name for name in shipped_configs() if "clip" in name or "dinov2" in name or name == "probe"]
+RECIPES = [name for folder in FOLDERS for name in shipped_configs(folder) if re.search("clip|dinov2|^probe", name)]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -18,7 +22,7 @@ def test_every_recipe_ends_as_an_ordinary_run(cli, tiny, vit, tiny_clip, picture
     result = cli("train", "-c", recipe, tiny, *flags, "--out", tmp_path).json
     assert cli("evaluate", tmp_path, "--json").json["target_accuracy"] == result["target_accuracy"]
     assert load_model(tmp_path).backbone.state_dict().keys() == empty_backbone("test_vit", 3, 64).state_dict().keys()
-    model = load_settings(TrainSettings, recipe).model
+    model = run_settings([recipe]).model
     assert is_web_trained(model.backbone, model.weights) == (recipe != "probe")
 
 
@@ -46,19 +50,18 @@ def test_real_clip_gives_the_similarities_of_open_clip(shared):
     from huggingface_hub import try_to_load_from_cache
     from PIL import Image
 
-    from sagnet_rp.training.frozen import Frozen
-
     if not try_to_load_from_cache("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors"):
         pytest.skip("CLIP has not been downloaded")
     paths = sorted((shared / "data/paintings").glob("*.jpg"))[:2]
-    settings = load_settings(TrainSettings, "pacs/clip", model={"text": {"prompts": "a photo of a {}."}})
-    frozen = Frozen(settings, ["night_sky", "wave"], torch.device("cpu"))
-    shared_space = torch.nn.functional.normalize(frozen.features(paths, "float32") @ frozen.start.projection.T)
+    settings = run_settings(["pacs/clip"], {"model.text.prompts": "a photo of a {}."})
+    classes = ["night_sky", "wave"]
+    features, anchor = FrozenEncoder(start_model(settings, classes))(paths), text_anchor(settings.model, classes, 768)
+    shared_space = torch.nn.functional.normalize(features @ anchor.projection.T)
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
     with torch.no_grad():
         images = model.eval().encode_image(torch.stack([transform(Image.open(path)) for path in paths]), True)
         text = model.encode_text(open_clip.tokenize(["a photo of a night sky.", "a photo of a wave."]), True)
-    torch.testing.assert_close(shared_space @ frozen.start.weight.T, 100 * images @ text.T, atol=1e-2, rtol=0)
+    torch.testing.assert_close(shared_space @ anchor.weight.T, 100 * images @ text.T, atol=1e-2, rtol=0)
 
 
 @pytest.mark.parametrize(("study", "count"), [("foundation", 5), ("lora", 4)])

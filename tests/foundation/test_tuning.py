@@ -7,9 +7,9 @@ from safetensors.torch import load_file
 from sagnet_rp import ContentRandomization, StyleRandomization, load_model
 from sagnet_rp.models.backbones import empty_backbone
 from sagnet_rp.models.lora import add_lora, merge_lora
-from sagnet_rp.settings.loading import load_settings
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.model import LoraSettings
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.pipeline import stages_of, start_model
 from sagnet_rp.training.plan import RunPlan
 
 
@@ -29,7 +29,11 @@ def train(cli, tiny, vit, tmp_path):
 def build(tiny, vit_file):
     def module(*configs, **settings):
         weights = {"model.backbone": "test_vit", "model.weights": str(vit_file)}
-        return RunPlan.make(load_settings(TrainSettings, *configs, tiny, **weights | settings)).build()[0]
+        plan = RunPlan.make(run_settings([*configs, tiny], weights | settings))
+        model, (*earlier, last) = start_model(plan.settings, plan.split.classes), stages_of(plan, lambda: None)
+        for stage in earlier:
+            model = stage(model, plan.split)
+        return last.module_for(model, plan.split)
 
     return module
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sagnet_rp import load_model
-from sagnet_rp.analysis.models import open_model
+from sagnet_rp.analysis.observer import open_model
 from sagnet_rp.errors import UserError
 from sagnet_rp.models.backbones import empty_backbone, start_backbone
 from sagnet_rp.settings.model import ModelSettings
@@ -71,7 +71,7 @@ def test_a_run_passes_its_classifier_on_by_class_name(cli, tiny_run, tmp_path, g
     assert cli("export", tiny_run, "--out", tmp_path / "export", "--format", "safetensors").status == 0
     settings = ModelSettings(backbone="test_resnet", weights=str(tmp_path / given))
     start, images = start_backbone(settings, ["ant", "owl", "cat"], 32), torch.randn(4, 3, 32, 32)
-    assert "New: ant. Dropped, since the data has no picture of them: dog." in capsys.readouterr().err
+    assert "New: ant. Dropped, since the data has no image of them: dog." in capsys.readouterr().err
     logits, before = start.backbone.eval()(images), load_model(tiny_run)(images)
     torch.testing.assert_close(logits[:, 1:], before[:, [2, 0]])
     assert (logits.argmax(1) > 0).all()

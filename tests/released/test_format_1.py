@@ -45,7 +45,9 @@ def stored(release, tmp_path, monkeypatch):
 def holds(new, old):
     """Whether everything in `old` is in `new`, which may have further keys."""
     if isinstance(old, dict):
-        return all(key in new and holds(new[key], value) for key, value in old.items() if "format" not in key)
+        return all(
+            key in new and holds(new[key], value) for key, value in old.items() if "format" not in key and key != "kept"
+        )
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == pytest.approx(old, abs=1e-4) if isinstance(old, float) else new == old

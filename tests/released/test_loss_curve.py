@@ -1,11 +1,14 @@
 """Losses that the release of format 1 logged. They move if batches, noise or the optimizer's groups change order."""
 
+from pathlib import Path
+
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+BEST = str(Path(__file__).parents[2] / "studies/pacs/best.yaml")
 CURVES = {
     "pacs/sagnet": [1.26383, 1.38129, 0.93504, 1.06538, 1.4792, 1.29927, 1.36751, 1.16541, 0.99305, 1.11793],
-    "pacs/best": [1.11589, 1.21056, 1.0408, 0.97196, 1.04564, 1.30128, 0.95416, 0.95711, 1.12071, 1.08723],
+    BEST: [1.11589, 1.21056, 1.0408, 0.97196, 1.04564, 1.30128, 0.95416, 0.95711, 1.12071, 1.08723],
     "pacs/mixstyle": [1.2905, 1.4125, 1.24984, 1.38978, 1.44715],
 }
 

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from sagnet_rp.errors import UserError
 from sagnet_rp.matching import adain, efdm
 from sagnet_rp.rp import RandomProjection, reconstruction
-from sagnet_rp.rp.ahead import DrawAhead
+from sagnet_rp.rp.matrices import DrawAhead
 from sagnet_rp.settings.rp import PRESETS
 
 MATRICES = ["gaussian", "binary", "bipolar", "ternary", "fourier"]

@@ -65,7 +65,7 @@ def test_fourier_rows_are_cosines_and_sines_times_signs(size):
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
-def test_a_fourier_projections_mean_is_spread_over_the_picture():
+def test_a_fourier_projections_mean_is_spread_over_the_image():
     pattern = operator(4096, matrix="fourier").adjoint(torch.ones(1, 1, 3276, dtype=torch.float64))
     assert pattern.abs().max() < 5 * pattern.std()
 

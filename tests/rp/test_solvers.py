@@ -5,9 +5,7 @@ from sklearn.linear_model import Lasso, orthogonal_mp
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.rp import RandomProjection
-from sagnet_rp.rp import omp as omp_module
-from sagnet_rp.rp.fista import fista, linear_map, threshold_bound
-from sagnet_rp.rp.omp import omp
+from sagnet_rp.rp.solvers import fista, linear_map, omp, threshold_bound
 
 MATRICES = ["gaussian", "binary", "bipolar", "ternary", "fourier"]
 
@@ -36,7 +34,7 @@ def test_converged_fista_is_scikit_learns_lasso(matrix, gram, features):
 @pytest.mark.parametrize("matrix", MATRICES[:4])
 @pytest.mark.parametrize("gram", [False, True])
 def test_omp_is_scikit_learns(matrix, gram, features, monkeypatch):
-    monkeypatch.setattr(omp_module, "WORKSPACE_BYTES", 5000)  # several blocks of rows
+    monkeypatch.setattr("sagnet_rp.rp.solvers.WORKSPACE_BYTES", 5000)  # several blocks of rows
     a, y = projected(features(2, 3, 60), matrix=matrix)
     lengths = a.dense().norm(dim=0).numpy()  # scikit-learn expects columns of unit length
     expected = orthogonal_mp(a.dense().numpy() / lengths, y.flatten(0, 1).T.numpy(), n_nonzero_coefs=12).T / lengths

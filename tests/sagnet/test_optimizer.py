@@ -3,14 +3,13 @@ import timm
 import torch
 
 from sagnet_rp import SagNet
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.training.module import TrainingModule
 
 
 def first_step(configs, backbone, factor):
     """How far each parameter moves under a gradient of ones, and the optimizer."""
-    settings = resolve(TrainSettings, configs, {"optimizer.classifier_lr_factor": factor})
+    settings = run_settings(configs, {"optimizer.classifier_lr_factor": factor})
     torch.manual_seed(0)
     network = SagNet.from_settings(timm.create_model(backbone, num_classes=3), settings.model, 64, 0).double()
     optimizer = TrainingModule(network, settings).configure_optimizers()["optimizer"]

@@ -5,10 +5,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from torch.utils.module_tracker import ModuleTracker
 
 from sagnet_rp import SagNet
-from sagnet_rp.data.batches import size_due
 from sagnet_rp.errors import UserError
+from sagnet_rp.loading.batches import size_due
 from sagnet_rp.models.backbones import empty_backbone
-from sagnet_rp.settings.loading import resolve
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.module import TrainingModule
 
@@ -16,7 +16,7 @@ LABELS = torch.tensor([0, 1, 2, 0])
 
 
 def module_for(config, name="test_resnet", **changes):
-    settings = resolve(TrainSettings, [config], changes)
+    settings = run_settings([config], changes)
     torch.manual_seed(0)
     backbone = timm.create_model(name, num_classes=3, zero_init_last=False)
     return TrainingModule(SagNet.from_settings(backbone, settings.model, 64, 0), settings)
@@ -57,7 +57,7 @@ def test_each_loss_reaches_only_its_own_parameters(config):
 
 @pytest.fixture
 def flops(monkeypatch):
-    """Those of a config's first step, on four pictures of 64 px."""
+    """Those of a config's first step, on four images of 64 px."""
     for method in ("__enter__", "__exit__"):  # the counter's breakdown by module cannot follow autograd.grad
         monkeypatch.setattr(ModuleTracker, method, lambda *args: None)
 
@@ -81,7 +81,7 @@ def test_no_unused_gradient_is_computed(flops):
 
 def test_the_strong_recipe_takes_a_tenth_of_the_authors_arithmetic(flops):
     def of_a_run(config):
-        settings = resolve(TrainSettings, [config], {})
+        settings = run_settings([config], {})
         data, steps, every = settings.data, settings.trainer.max_steps, settings.model.adversary.every
         whole, content = flops(config), flops(config, **{"model.adversary.weight": 0})
         costs = (size_due(data, n, steps) ** 2 * (content if n % every else whole) for n in range(steps))
@@ -101,4 +101,4 @@ def test_an_extractor_without_norm_layers_names_the_setting():
     network = SagNet(empty_backbone("alexnet", 3, 64), size=64)
     with pytest.raises(UserError, match=r"model\.adversary\.parameters all"):
         TrainingModule(network, TrainSettings())
-    assert TrainingModule(network, resolve(TrainSettings, [], {"model.adversary.parameters": "all"})).adversary.trained
+    assert TrainingModule(network, run_settings([], {"model.adversary.parameters": "all"})).adversary.trained

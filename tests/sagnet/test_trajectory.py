@@ -16,8 +16,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 from sagnet_rp import SagNet
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.training.module import TrainingModule
 
 STEPS, LR, DECAY, WEIGHT = 3, 0.05, 0.01, 0.5
@@ -37,7 +36,7 @@ def batch(number):
 def ours(clip, accumulate=1, processes=1, rank=0, parameters="norm"):
     adversary = {"weight": WEIGHT, "clip": clip, "parameters": parameters}
     changes = {"optimizer": {"lr": LR, "weight_decay": DECAY}, "model.adversary": adversary, "trainer.max_steps": STEPS}
-    module = TrainingModule(SagNet(backbone(), size=48), resolve(TrainSettings, [], changes))
+    module = TrainingModule(SagNet(backbone(), size=48), run_settings([], changes))
     batches = [batch(number) for number in range(rank, STEPS * accumulate * processes, processes)]
     Trainer(
         accelerator="cpu",

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sagnet_rp.cli.help import settings_of
-from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
+from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings, settings_of
 from sagnet_rp.errors import UserError
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.decoder import DecoderSettings
-from sagnet_rp.settings.loading import find_config, load_settings, shipped_configs
-from sagnet_rp.settings.stylize import StylizeSettings
+from sagnet_rp.settings.loading import FOLDERS, find_config, load_settings, shipped_configs
+from sagnet_rp.settings.style import StylizeSettings
 from sagnet_rp.settings.train import TrainSettings
 
 ROUNDS = int(os.environ.get("SAGNET_RP_FUZZ_ROUNDS", "100"))
@@ -67,12 +67,12 @@ def test_any_values_in_a_config(model, tmp_path):
 
 def test_any_damage_to_a_config(tmp_path):
     rng, outcomes, path = random.Random(0), set(), tmp_path / "config.yaml"
-    for name in rng.choices(shipped_configs(), k=ROUNDS):
+    for name in rng.choices([name for folder in FOLDERS for name in shipped_configs(folder)], k=ROUNDS):
         text = bytearray(find_config(name).read_bytes())
         start = rng.randrange(len(text))
         text[start : start + rng.randrange(4)] = rng.choices(b":-[]{}&*!#|>'\"\n\t ,.\xff\x00", k=rng.randrange(3))
         path.write_bytes(text)
-        outcomes.add(settles(lambda: load_settings(TrainSettings, path)))
+        outcomes.add(settles(lambda: run_settings([path])))
     assert outcomes == {True, False}
 
 
@@ -80,6 +80,6 @@ def test_any_damage_to_a_config(tmp_path):
 def test_values_survive_a_file_and_a_round_trip(tmp_path_factory, method, lr, freeze):
     path = tmp_path_factory.getbasetemp() / "agree.yaml"
     path.write_text(json.dumps({"method": f"m{method}", "optimizer": {"lr": lr}, "model.freeze_norm": freeze}))
-    settings = load_settings(TrainSettings, path)
+    settings = run_settings([path])
     assert (settings.method, settings.optimizer.lr, settings.model.freeze_norm) == (f"m{method}", lr, freeze)
-    assert load_settings(TrainSettings, settings.tree()) == settings
+    assert run_settings([settings.tree()]) == settings

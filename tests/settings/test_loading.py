@@ -4,8 +4,9 @@ from typing import Any
 import pytest
 from pydantic import Field
 
-from sagnet_rp.cli.parsing import add_settings, command_parser, read_settings
+from sagnet_rp.cli.parsing import add_settings, command_parser, overrides, read_settings
 from sagnet_rp.errors import UserError
+from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings import loading
 from sagnet_rp.settings.base import Settings
 from sagnet_rp.settings.data import DataSettings
@@ -35,17 +36,18 @@ def config(tmp_path):
 def from_flags(model, *words):
     parser = command_parser("test", "")
     add_settings(parser, model)
-    return read_settings(parser.parse_args([str(word) for word in words]), model)
+    args = parser.parse_args([str(word) for word in words])
+    return run_settings(args.config, overrides(args)) if model is TrainSettings else read_settings(args, model)
 
 
 def test_python_says_what_flags_say():
     flags = "-c pacs/sagnet cpu --data.root /d --data.size 64 --model.sr.rp.rate 0.5 --model.sr.rp fast"
-    keywords = {"model.sr.rp.rate": 0.5, "model.sr.rp": "fast", "model.weights": Path("w.pt")}
-    python = load_settings(
-        TrainSettings, "pacs/sagnet", find_config("cpu"), {"data": {"size": 64}}, data={"root": Path("/d")}, **keywords
+    keywords = {"model.sr.rp.rate": 0.5, "model.sr.rp": "fast", "model.weights": "random"}
+    python = run_settings(
+        ["pacs/sagnet", find_config("cpu"), {"data": {"size": 64}}], {"data": {"root": Path("/d")}, **keywords}
     )
-    assert python == from_flags(TrainSettings, *flags.split(), "--model.weights", "w.pt")
-    assert (python.method, python.model.sr.rp.matrix, python.model.sr.rp.rate) == ("sagnet", "fourier", 0.5)
+    assert python == from_flags(TrainSettings, *flags.split(), "--model.weights", "random")
+    assert (python.method, python.model.sr.rp.matrix, python.model.sr.rp.rate) == ("sagnet_rp", "fourier", 0.5)
 
 
 def test_a_name_need_not_be_utf8():
@@ -55,7 +57,7 @@ def test_a_name_need_not_be_utf8():
 
 
 def test_a_settings_object_takes_further_changes():
-    data = load_settings(TrainSettings, data=DataSettings(size=64), **{"data.per_domain": 3}).data
+    data = run_settings([], {"data": DataSettings(size=64), "data.per_domain": 3}).data
     assert (data.size, data.per_domain) == (64, 3)
 
 
@@ -78,7 +80,7 @@ def test_args_belong_to_their_class(config, flags, expected):
 
 def test_a_layer_keeps_its_args_for_a_users_own_class():
     layer = {"class": "a.A", "strides": 4, "args": {"p": 1}}
-    assert load_settings(TrainSettings, {"layers.x": layer}, **{"layers.x.class": "b.B"}).layers["x"].args == {"p": 1}
+    assert run_settings([{"layers.x": layer}], {"layers.x.class": "b.B"}).layers["x"].args == {"p": 1}
 
 
 def test_a_class_passes_untouched():
@@ -88,34 +90,34 @@ def test_a_class_passes_untouched():
 
 def test_only_a_free_method_is_named_for_its_config(config):
     assert load_settings(DecoderSettings, config("base: decoder/efdm")).method == "efdm"
-    assert load_settings(DecoderSettings, config("base: decoder/efdm", "adain")).method == "adain"
-    assert load_settings(TrainSettings, config("base: erm")).method == "mine"
+    assert load_settings(DecoderSettings, config("steps: 3", "efdm")).method == "efdm"
+    assert run_settings([config("base: erm")]).method == "mine"
 
 
 def test_methods_need_no_folder(tmp_path, monkeypatch):
     (tmp_path / "methods").mkdir()
     (tmp_path / "methods/novel.yaml").write_text("seed: 3")
     monkeypatch.setattr(loading, "SHIPPED", tmp_path)
-    settings = load_settings(TrainSettings, "novel")
+    settings = run_settings(["novel"])
     assert (settings.method, settings.seed) == ("novel", 3)
 
 
 @pytest.mark.parametrize("base", ["demo", "pacs/sagnet_rp", "pacs/mixstyle"])
 @pytest.mark.parametrize("empty", ["data:\n  # size: 3", "data: null", "data: {}", "layers:", "model:\n sr:\n  rp:"])
 def test_an_empty_group_changes_nothing(config, base, empty):
-    expected = load_settings(TrainSettings, base, method="m", **{"data.size": 40})
+    expected = run_settings([base], {"method": "m", "data.size": 40})
     for configs in ([config(f"base: {base}\n{empty}")], [base, config(empty, "later")]):
-        assert load_settings(TrainSettings, *configs, method="m", **{"data.size": 40}) == expected
+        assert run_settings([*configs], {"method": "m", "data.size": 40}) == expected
 
 
 def test_null_still_turns_a_setting_off(config):
-    model = load_settings(TrainSettings, "pacs/sagnet_rp", config("model.sr.rp: null\nmodel.adversary.clip:")).model
+    model = run_settings(["pacs/sagnet_rp", config("model.sr.rp: null\nmodel.adversary.clip:")]).model
     assert (model.sr.rp, model.adversary.clip) == (None, None)
 
 
 @pytest.mark.parametrize(("word", "truth"), [("yes", True), ("On", True), ("1", True), ("no", False), ("", False)])
 def test_overlay_is_read_like_any_truth_value(config, word, truth):
-    assert read_config(config(f"overlay: {word}"))[1] is truth
+    assert read_config(config(f"overlay: {word}")).overlay is truth
 
 
 def test_an_anchor_that_merges_can_be_merged_again(config):
@@ -147,4 +149,4 @@ MISTAKES = {
 @pytest.mark.parametrize("message", MISTAKES)
 def test_a_mistake_names_its_file_and_cause(config, message):
     with pytest.raises(UserError, match=rf"mine\.yaml.*{message}"):
-        load_settings(TrainSettings, config(MISTAKES[message]))
+        run_settings([config(MISTAKES[message])])

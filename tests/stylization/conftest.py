@@ -1,4 +1,4 @@
-"""Random weights under the public files' keys and shapes, and small pictures."""
+"""Random weights under the public files' keys and shapes, and small images."""
 
 from dataclasses import replace
 from functools import cache
@@ -11,7 +11,7 @@ from PIL import Image
 from torch import nn
 
 from benchmarks import style_textbook as textbook
-from sagnet_rp.stylization import loading, stylizer, weights
+from sagnet_rp.stylization import stylizer, weights
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +74,8 @@ def options(nets):
 
 @pytest.fixture(scope="session")
 def loaded(options):
-    return cache(lambda method: loading.load_method(stylizer.Stylizer(**options(method)).settings))
+    load = stylizer.load_method  # as it is before `make` replaces it
+    return cache(lambda method: load(stylizer.Stylizer(**options(method)).settings))
 
 
 @pytest.fixture

@@ -8,10 +8,9 @@ import torch
 from benchmarks import style_textbook as textbook
 from sagnet_rp import RandomProjection, Stylizer
 from sagnet_rp.errors import UserError
-from sagnet_rp.stylization import attention
+from sagnet_rp.stylization import adaattn
 from sagnet_rp.stylization.adaattn import AdaAttN
-from sagnet_rp.stylization.weight_files import WeightFile
-from sagnet_rp.stylization.weights import load_decoder
+from sagnet_rp.stylization.weights import WeightFile, load_decoder
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -25,7 +24,7 @@ def dense_rp(rp, groups):
 
 
 @pytest.mark.parametrize("with_rp", [False, True])
-def test_the_three_public_files_give_the_textbook_picture(nets, loaded, noise, error, with_rp):
+def test_the_three_public_files_give_the_textbook_image(nets, loaded, noise, error, with_rp):
     content, style, method = noise(1, 3, 64, 64), noise(1, 3, 48, 32) ** 3, loaded("adaattn").method
     rp = RandomProjection.preset("adaattn", groups=4).eval() if with_rp else None
     levels = (textbook.levels(nets.vgg, image.double(), 5) for image in (content, style))
@@ -36,16 +35,16 @@ def test_the_three_public_files_give_the_textbook_picture(nets, loaded, noise, e
 def test_the_released_preset_on_a_map_of_its_size(noise, error):
     content, mean, std = (noise(1, 3, 32, 32).double() for _ in range(3))
     rp = RandomProjection.preset("adaattn").eval()
-    assert error(attention.restyle_projected(content, mean, std, rp), dense_rp(rp, 256)(content, mean, std)) < 1e-3
+    assert error(adaattn.restyle_projected(content, mean, std, rp), dense_rp(rp, 256)(content, mean, std)) < 1e-3
 
 
 def test_attention_in_blocks_on_the_released_subset(noise, error, monkeypatch):
     q, k, v = noise(2, 6, 5, 7) * 3, noise(2, 6, 9, 4) * 3, noise(2, 4, 9, 4)
     expected = textbook.attention(q.double(), k.double(), v.double(), max_sample=20)
-    monkeypatch.setattr(attention, "MAX_WEIGHTS", 130)
+    monkeypatch.setattr(adaattn, "MAX_WEIGHTS", 130)
     sizes, softmax, state = [], torch.Tensor.softmax, torch.get_rng_state()
     monkeypatch.setattr(torch.Tensor, "softmax", lambda x, dim: sizes.append(x.numel()) or softmax(x, dim))
-    found = attention.attended_moments(q, *attention.sample_positions(k, v, 20))
+    found = adaattn.attended_moments(q, *adaattn.sample_positions(k, v, 20))
     assert max(map(error, found, expected)) < 1e-5
     assert 0 < max(sizes) <= 130
     assert torch.equal(torch.get_rng_state(), state)
@@ -54,7 +53,7 @@ def test_attention_in_blocks_on_the_released_subset(noise, error, monkeypatch):
 def test_a_small_variance_survives_a_large_mean(noise, error):
     q, k, v = noise(1, 6, 4, 4), noise(1, 6, 8, 8), 1000 + noise(1, 4, 8, 8)
     _, expected = textbook.attention(q.double(), k.double(), v.double(), 64)
-    assert error(attention.attended_moments(q, *attention.sample_positions(k, v, 64))[1], expected) < 1e-4
+    assert error(adaattn.attended_moments(q, *adaattn.sample_positions(k, v, 64))[1], expected) < 1e-4
 
 
 def test_attention_is_float32_for_bf16_features(loaded, noise):

@@ -7,9 +7,9 @@ import torch
 
 from benchmarks import style_textbook as textbook
 from sagnet_rp import RandomProjection, adain, efdm
-from sagnet_rp.stylization import tiles
-from sagnet_rp.stylization.colour import recolour
-from sagnet_rp.stylization.loading import load_method
+from sagnet_rp.stylization import vgg
+from sagnet_rp.stylization.images import recolour
+from sagnet_rp.stylization.stylizer import load_method
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -68,7 +68,7 @@ def test_rp_wraps_the_matcher_and_strength_comes_after(nets, loaded, noise, erro
 def test_tiles_leave_no_seams(loaded, noise, monkeypatch, name, size):
     method, content, style = loaded(name).method, noise(1, 3, *size), noise(1, 3, 32, 32) ** 3
     whole = render(method, content, [(style, 1)])
-    monkeypatch.setattr(tiles, "TILE", 128 if name == "adaattn" else 64)
+    monkeypatch.setattr(vgg, "TILE", 128 if name == "adaattn" else 64)
     assert (render(method, content, [(style, 1)]) - whole).abs().max() < 2e-4 * whole.abs().max()
 
 
@@ -102,7 +102,7 @@ def test_recolouring_is_coral(noise, error):
     assert error(recolour(style, content), torch.from_numpy(expected).view_as(style)) < 1e-10
 
 
-def test_recolouring_keeps_contrast_across_sizes_and_survives_flat_pictures(noise, error):
+def test_recolouring_keeps_contrast_across_sizes_and_survives_flat_images(noise, error):
     style, content = noise(1, 3, 30, 30), noise(1, 3, 90, 90).cumprod(1)
     assert error(recolour(style, content).view(3, -1).cov(), content.view(3, -1).cov()) < 0.02
     flat = torch.full((1, 3, 8, 8), 0.25)

@@ -6,8 +6,8 @@ import torch
 from benchmarks import style_textbook as textbook
 from sagnet_rp import RandomProjection, load_model, train
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.augment import StylizerSettings
-from sagnet_rp.training import stylized
+from sagnet_rp.settings.data import StylizerSettings
+from sagnet_rp.stylization import augmentation
 from sagnet_rp.training.module import TrainingModule
 
 
@@ -18,9 +18,9 @@ def files(nets):
 
 @pytest.mark.parametrize(("rp", "strength"), [(None, 1), ("fast", 0.6)])
 def test_each_image_takes_the_style_of_the_next(nets, files, noise, error, monkeypatch, rp, strength):
-    monkeypatch.setattr(stylized, "CPU_PIXELS", 2 * 20 * 20)
+    monkeypatch.setattr(augmentation, "CPU_PIXELS", 2 * 20 * 20)
     images = noise(3, 3, 20, 20) * torch.tensor([0.3, 1, 0.6]).view(3, 1, 1, 1)
-    stylize = stylized.BatchStylizer(StylizerSettings(rp=rp, strength=strength, **files), 0, "float32")
+    stylize = augmentation.BatchStylizer(StylizerSettings(rp=rp, strength=strength, **files), 0, "float32")
     features = textbook.levels(nets.vgg, images.double())[-1]
     content, style = features[:2], features[1:]
     styled = RandomProjection.preset(rp, seed=-1)(content, style, draw=7) if rp else textbook.adain(content, style)

@@ -5,9 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from sagnet_rp.matching import adain
-from sagnet_rp.stylization.convolutions import padded
-from sagnet_rp.stylization.encoder import Encoder
-from sagnet_rp.stylization.optimising_method import OptimisingMethod
+from sagnet_rp.stylization.optimising import OptimisingMethod
+from sagnet_rp.stylization.vgg import Encoder, padded
 
 
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])

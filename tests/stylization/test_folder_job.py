@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from sagnet_rp.stylization.jobs import folder_job
+from sagnet_rp.stylization import folder_job
 from sagnet_rp.stylization.method import Method
 
 NAMES = ["cat/1.png", "cat/1.jpg", "dog/é =2.png"]
@@ -37,7 +37,7 @@ def test_every_pair_is_made_recorded_and_each_style_encoded_once(stylize, make, 
     assert len(calls) == 2
     assert set(outputs(job[2])) == {f"{style}/{name}" for style in ("ink", "oil") for name in NAMES}
     for entry in manifest(job[2]):
-        assert (entry["format"], entry["rp"]) == (1, "adain")
+        assert (entry["format"], entry["rp"]) == (2, "adain")
         if entry["output"].endswith("png"):
             assert Image.open(job[2] / entry["output"]).tobytes() == make()(entry["content"], entry["styles"]).tobytes()
 
@@ -99,7 +99,7 @@ def test_bad_files_are_reported_and_the_rest_is_made(stylize, job, flags, writte
     photos, styles, _ = job
     (photos / "cut.png").write_bytes((photos / "cat/1.png").read_bytes()[:200])
     (photos / "dangling.png").symlink_to(photos / "gone.png")
-    (photos / "notes.txt").write_text("not a picture, and not named like one")
+    (photos / "notes.txt").write_text("not an image, and not named like one")
     (styles / "empty.jpg").touch()
     for expected in (written, 0):
         outcome = stylize(*job, *flags)
@@ -130,8 +130,8 @@ def test_progress_goes_to_standard_error(stylize, job, monkeypatch):
     assert outcome.json["written"] == 6
 
 
-def test_one_file_cannot_hold_many_pictures(stylize, job, tmp_path):
-    assert "for 6 pictures" in stylize(job[0], job[1], tmp_path / "o.png").err
+def test_one_file_cannot_hold_many_images(stylize, job, tmp_path):
+    assert "for 6 images" in stylize(job[0], job[1], tmp_path / "o.png").err
 
 
 def test_a_manifest_from_before_a_setting_existed_resumes(stylize, job):
@@ -145,7 +145,7 @@ def test_a_manifest_from_before_a_setting_existed_resumes(stylize, job):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [({"format": 2}, "has format 2"), ({"settings": 3}, "line 1"), ({"output": []}, "line 1")]
+    ("change", "words"), [({"format": 3}, "has format 3"), ({"settings": 3}, "line 1"), ({"output": []}, "line 1")]
 )
 def test_a_foreign_manifest_is_named(stylize, job, change, words):
     entry = {"format": 1, "output": "a.png", "content": "a", "styles": [], "settings": {}, "weights": {}, "stamps": []}
@@ -178,7 +178,7 @@ def test_a_file_that_vanishes_meanwhile_is_reported(stylize, job, monkeypatch):
     assert (outcome.status, report["written"], list(report["failed"])) == (1, 4, [str(late)])
 
 
-def test_a_full_disk_ends_the_job_and_costs_no_earlier_picture(stylize, job, monkeypatch):
+def test_a_full_disk_ends_the_job_and_costs_no_earlier_image(stylize, job, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -6,16 +6,15 @@ import torch
 from PIL import Image
 
 from benchmarks import style_textbook as textbook
-from sagnet_rp.settings.style_grid import variants
-from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.stylization.jobs import grid
+from sagnet_rp.settings.style import StylizeSettings, variants
+from sagnet_rp.stylization import grid
 
 
 @pytest.fixture
 def draw(cli, make, picture, tmp_path, monkeypatch):
     """The command's outcome, and the cells that it drew."""
-    rows, sheet = [], grid.picture_sheet
-    monkeypatch.setattr(grid, "picture_sheet", lambda cells: rows.extend(cells) or sheet(cells))
+    rows, sheet = [], grid.image_sheet
+    monkeypatch.setattr(grid, "image_sheet", lambda cells: rows.extend(cells) or sheet(cells))
     files = ["--content", picture("c.png"), "--style", picture("s.png"), "--out", tmp_path / "grid.png"]
     return lambda *flags: (cli("style-grid", *files, "--size", 40, "--json", *flags), rows)
 

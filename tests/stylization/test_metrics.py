@@ -11,12 +11,12 @@ import torchvision
 from torch.nn.functional import mse_loss, normalize
 
 from benchmarks import style_textbook as textbook
-from sagnet_rp.data.download import file_sha256
-from sagnet_rp.data.images import read_image
 from sagnet_rp.errors import UserError
-from sagnet_rp.stylization.jobs.triples import find_triples
-from sagnet_rp.stylization.metrics.artfid import fid, fid_infinity
-from sagnet_rp.stylization.pictures import as_tensor
+from sagnet_rp.files.cache import file_sha256
+from sagnet_rp.files.images import read_image
+from sagnet_rp.stylization.images import as_tensor
+from sagnet_rp.stylization.manifest import find_triples
+from sagnet_rp.stylization.metrics import fid, fid_infinity
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -94,7 +94,7 @@ def test_lpips_fid_and_artfid(cli, nets, picture, tmp_path):
 
     lpips = np.mean([textbook_lpips(alexnet.double(), tensor(a), tensor(b)) for a, b in zip(out, content, strict=True)])
     a, b = (inception(torch.cat([tensor(path) for path in paths]).float()).double() for paths in (out, style))
-    u, v = a[0] - a[1], b[0] - b[1]  # two pictures have the covariance u u^T / 2
+    u, v = a[0] - a[1], b[0] - b[1]  # two images have the covariance u u^T / 2
     distance = float((a.mean(0) - b.mean(0)).square().sum() + (u @ u + v @ v) / 2 - (u @ v).abs())
     scores = [result["scores"][name] for name in ("lpips", "fid", "artfid")]
     assert scores == pytest.approx([lpips, distance, (1 + lpips) * (1 + distance)], rel=1e-3)

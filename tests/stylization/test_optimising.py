@@ -1,4 +1,4 @@
-"""`--steps`: the loss against a transcription, what the pictures do, and torchvision's VGG as the encoder."""
+"""`--steps`: the loss against a transcription, what the images do, and torchvision's VGG as the encoder."""
 
 import json
 
@@ -15,19 +15,18 @@ from benchmarks import style_textbook as textbook
 from sagnet_rp import RandomProjection, Stylizer
 from sagnet_rp.errors import UserError
 from sagnet_rp.matching import adain, efdm
-from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.stylization import loading, optimising_method, stylizer, weights
-from sagnet_rp.stylization.canvas import Canvas
-from sagnet_rp.stylization.optimising_method import Goal, OptimisingMethod
-from sagnet_rp.stylization.pictures import as_tensor
+from sagnet_rp.settings.style import StylizeSettings
+from sagnet_rp.stylization import optimising, stylizer, weights
+from sagnet_rp.stylization.images import as_tensor
+from sagnet_rp.stylization.optimising import Canvas, Goal, OptimisingMethod
 
 
 @pytest.fixture
 def optimise(nets, encoder, monkeypatch):
-    """`optimise(**settings)` is a `Stylizer` that halves even these tiny pictures, and reads the encoder once."""
-    monkeypatch.setattr(optimising_method, "COARSEST", 12)
+    """`optimise(**settings)` is a `Stylizer` that halves even these tiny images, and reads the encoder once."""
+    monkeypatch.setattr(optimising, "COARSEST", 12)
     monkeypatch.setattr(weights, "load_encoder", lambda *_, **__: encoder)
-    monkeypatch.setattr(loading, "file_sha256", lambda path: path.name)
+    monkeypatch.setattr(stylizer, "file_sha256", lambda path: path.name)
     monkeypatch.setattr("sagnet_rp.cli.stylize.keep_freed_memory", lambda: None)
     defaults = {"encoder": nets.encoder_file, "decoder": "none", "steps": 2, "device": "cpu", "precision": "float32"}
     return lambda **settings: Stylizer(**defaults | settings)
@@ -89,7 +88,7 @@ def test_the_loss_does_not_depend_on_a_levels_scale(encoder, noise):
     assert float(large) == pytest.approx(float(plain), rel=0.01)
 
 
-def test_a_canvas_starts_as_its_picture_and_clamps(noise):
+def test_a_canvas_starts_as_its_image_and_clamps(noise):
     canvas = Canvas(start := noise(1, 3, 9, 21))
     assert torch.equal(canvas(), start)
     canvas.bands[0].data[:, 0] += 0.5
@@ -97,7 +96,7 @@ def test_a_canvas_starts_as_its_picture_and_clamps(noise):
     torch.testing.assert_close(canvas(), (start + 0.5).clamp(0, 1))
 
 
-def test_steps_and_strength_move_the_picture_toward_the_style(optimise, nets, pair):
+def test_steps_and_strength_move_the_image_toward_the_style(optimise, nets, pair):
     settings = [{"strength": 0}, {"steps": 6, "strength": 0.4}, {"steps": 6}]
     pictures = [optimise(**changes)(*pair) for changes in settings]
     assert pictures[0].tobytes() == Image.open(pair[0]).tobytes()
@@ -111,17 +110,17 @@ def test_preserved_colours_stay_near_the_contents(optimise, pair):
     assert kept < lost / 3
 
 
-def test_steps_refine_a_decoders_picture(optimise, nets, pair, monkeypatch):
+def test_steps_refine_a_decoders_image(optimise, nets, pair, monkeypatch):
     decoded = optimise(decoder=nets.decoder_file, steps=0, rp=None)(*pair)
     refined = optimise(decoder=nets.decoder_file, steps=6, rp=None)(*pair)
     assert style_distance(nets, refined, pair[1]) < 0.7 * style_distance(nets, decoded, pair[1])
-    monkeypatch.setattr(optimising_method, "RATE", 0)
-    monkeypatch.setattr(optimising_method, "NOISE", 0)
+    monkeypatch.setattr(optimising, "RATE", 0)
+    monkeypatch.setattr(optimising, "NOISE", 0)
     unmoved = optimise(decoder=nets.decoder_file, steps=1, rp=None)(*pair)
     assert np.abs(np.asarray(unmoved, int) - np.asarray(decoded)).max() <= 1
 
 
-def test_the_seed_alone_decides_the_picture(optimise, pair):
+def test_the_seed_alone_decides_the_image(optimise, pair):
     first = optimise(steps=1)
     assert first.loaded
     state, picture = torch.get_rng_state(), first(*pair).tobytes()
@@ -140,14 +139,14 @@ def test_the_seed_alone_decides_the_picture(optimise, pair):
         ("adain", {"matrix": "binary", "groups": 6, "solver": "omp"}),
     ],
 )
-def test_any_rp_setting_changes_the_picture(optimise, pair, method, rp):
+def test_any_rp_setting_changes_the_image(optimise, pair, method, rp):
     plain, projected = (optimise(method=method, steps=1, rp=choice)(*pair) for choice in (None, rp))
     assert projected.size == plain.size and projected.tobytes() != plain.tobytes()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @torch.no_grad()
-def test_odd_sizes_and_flat_colours_give_finite_pictures(encoder, noise, monkeypatch, dtype):
+def test_odd_sizes_and_flat_colours_give_finite_images(encoder, noise, monkeypatch, dtype):
     monkeypatch.setattr(encoder, "dtype", dtype)
     method, flat = OptimisingMethod(encoder, None, adain, 1, 0), torch.zeros(1, 3, 9, 9)
     cases = [(noise(1, 3, 1, 1), flat), (noise(1, 3, 3, 25), noise(1, 3, 17, 2)), (flat, flat)]

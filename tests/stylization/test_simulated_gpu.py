@@ -15,7 +15,7 @@ from sagnet_rp import Stylizer, hardware, train
         ("adaattn", {"rp": {"groups": 2, "steps": 2}}),
     ],
 )
-def test_a_picture_is_stylized_on_the_device(options, picture, monkeypatch, method, settings):
+def test_an_image_is_stylized_on_the_device(options, picture, monkeypatch, method, settings):
     monkeypatch.setattr(hardware, "pick_device", lambda name: GPU)
     stylizer = Stylizer(**options(method), **settings)
     with simulated_gpu() as work:

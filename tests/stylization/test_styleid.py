@@ -12,11 +12,9 @@ from PIL import Image
 from benchmarks import style_textbook as textbook
 from sagnet_rp import RandomProjection, Stylizer
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.stylize import StyleIDSettings
-from sagnet_rp.stylization.ddim import DDIM
-from sagnet_rp.stylization.injection import Injection, Recording
-from sagnet_rp.stylization.loading import load_diffusion
-from sagnet_rp.stylization.styleid import StyleID
+from sagnet_rp.settings.style import StyleIDSettings
+from sagnet_rp.stylization.styleid import DDIM, Injection, Recording, StyleID
+from sagnet_rp.stylization.stylizer import load_diffusion
 
 diffusers, transformers = pytest.importorskip("diffusers"), pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("no_grad")

@@ -1,12 +1,12 @@
-"""One picture, from the command line and from Python."""
+"""One image, from the command line and from Python."""
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
 
-from sagnet_rp.settings.stylize import StylizeSettings
-from sagnet_rp.stylization.pictures import as_tensor
+from sagnet_rp.settings.style import StylizeSettings
+from sagnet_rp.stylization.images import as_tensor
 
 
 def pixels(image):
@@ -66,7 +66,7 @@ def test_a_phones_rotation_is_applied(stylize, make, picture, tmp_path, suffix):
     ],
 )
 @torch.no_grad()
-def test_odd_sizes_and_flat_colours_give_finite_pictures(make, noise, method, rp):
+def test_odd_sizes_and_flat_colours_give_finite_images(make, noise, method, rp):
     stylizer, flat = make(method, rp=rp), torch.full((1, 3, 20, 20), 0.6)
     network = stylizer.loaded.method
     for content, style in [(noise(1, 3, 1, 1), noise(1, 3, 3, 50)), (noise(1, 3, 35, 18), flat), (flat, flat / 2)]:
@@ -102,7 +102,7 @@ def test_a_slow_default_is_announced_once(stylize, picture, tmp_path, monkeypatc
 
 
 def test_a_format_that_cannot_be_written_makes_no_folder(stylize, picture, tmp_path):
-    assert "needs the suffix of a picture" in stylize(picture("c.png"), picture("s.png"), tmp_path / "o.heic").err
+    assert "needs the suffix of an image" in stylize(picture("c.png"), picture("s.png"), tmp_path / "o.heic").err
     assert not (tmp_path / "o.heic").exists()
 
 

@@ -12,21 +12,20 @@ from torch.nn.functional import mse_loss
 
 from benchmarks import style_textbook as textbook
 from sagnet_rp import Stylizer
-from sagnet_rp.data.style_crops import SquareImages
 from sagnet_rp.settings.decoder import DecoderSettings
 from sagnet_rp.settings.loading import resolve, shipped_configs
 from sagnet_rp.stylization.adaattn import AdaAttNObjective
+from sagnet_rp.stylization.decoder_training import DecoderTraining, SquareImages, rate_factor
 from sagnet_rp.stylization.objectives import AdaINObjective, EFDMObjective
-from sagnet_rp.stylization.weight_files import WeightFile
-from sagnet_rp.training.decoder.module import DecoderTraining, rate_factor
+from sagnet_rp.stylization.weights import WeightFile
 
 TINY = ["--crops.batch_size", 2, "--crops.resize", 48, "--crops.sides", 32, "--workers", 0, "--precision", "float32"]
 
 
 @pytest.fixture
 def train(cli, nets, picture, tmp_path, monkeypatch):
-    monkeypatch.setattr("sagnet_rp.cli.train_decoder.keep_freed_memory", lambda: None)
-    monkeypatch.setattr("sagnet_rp.training.decoder.job.SAMPLES", 1)
+    monkeypatch.setattr("sagnet_rp.cli.main.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("sagnet_rp.stylization.decoder_job.SAMPLES", 1)
     for name in ("photos/a.png", "photos/deep/b.jpg", "art/c.png", "art/d.png"):
         picture(name)
     data = ["--content", tmp_path / "photos", "--style", tmp_path / "art", "--encoder", nets.encoder_file, *TINY]
@@ -109,7 +108,7 @@ def test_the_published_recipes():
     assert rates == pytest.approx([2e-4, 2e-4, 6e-5, 1.8e-5, 5.4e-6])
 
 
-@pytest.mark.parametrize("config", [name for name in shipped_configs() if name.startswith("decoder/")])
+@pytest.mark.parametrize("config", [f"decoder/{name}" for name in shipped_configs("decoder")])
 def test_every_recipe_trains_a_decoder_that_stylize_takes(train, nets, encoder, picture, tmp_path, config):
     quick = ["--crops.style_bank", 2] if config == "decoder/quick" else []
     result = train("run", "-c", config, "--steps", 1 + bool(quick), "--init", nets.decoder_file, *quick).json
@@ -144,7 +143,7 @@ def test_an_interrupted_run_resumes_exactly(train, tmp_path, monkeypatch):
 
 
 def test_a_bad_file_is_skipped_and_the_loss_falls(train, tmp_path):
-    (tmp_path / "photos" / "a.png").write_text("no picture")  # which leaves one, so that all batches are the same
+    (tmp_path / "photos" / "a.png").write_text("no image")  # which leaves one, so that all batches are the same
     with pytest.warns(UserWarning, match=r"a\.png"):
         assert (
             train("run", "--steps", 8, "--save_every", 4, "--loss.reconstruct_share", 1, "--crops.resize", 32).status

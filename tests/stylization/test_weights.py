@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from sagnet_rp import Stylizer
-from sagnet_rp.data.download import file_sha256
 from sagnet_rp.errors import UserError
-from sagnet_rp.stylization.weight_files import WeightFile
-from sagnet_rp.stylization.weights import PUBLIC, load_decoder
+from sagnet_rp.files.cache import file_sha256
+from sagnet_rp.stylization.weights import PUBLIC, WeightFile, load_decoder
 
 
 @pytest.fixture
@@ -60,7 +59,7 @@ def test_swapped_files_say_what_they_look_like(nets, options):
         (lambda state: state.update(extra=torch.ones(1)), "also holds extra"),
         (lambda state: state.update({"28.bias": torch.ones(4)}), r"28.bias is \[4\], not \[3\]"),
         (lambda state: state["28.bias"].fill_(torch.nan), "not finite"),
-        (lambda state: state.update(format=2), "format 2"),
+        (lambda state: state.update(format=3), "format 3"),
     ],
 )
 def test_loading_is_strict(nets, encoder, tmp_path, change, message):

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from sagnet_rp.cli.main import main
-from sagnet_rp.experiments import process
+from sagnet_rp.experiments import launchers
 
 DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 
@@ -57,9 +57,9 @@ def in_process(monkeypatch):
 
     def start(folder, *options):
         started.append("/".join(folder.parts[folder.parts.index("s") + 1 :]))
-        (folder / process.LOG).touch()
+        (folder / launchers.LOG).touch()
         with redirect_stdout(io.StringIO()):
-            return Ended(main(["train", f"--config={folder / process.CONFIG}"]))
+            return Ended(main(["train", f"--config={folder / launchers.CONFIG}"]))
 
-    monkeypatch.setattr(process, "start", start)
+    monkeypatch.setattr(launchers, "start", start)
     return started

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sagnet_rp.experiments import process, runners
+from sagnet_rp.experiments import launchers
 
 TRAINING = """
 import os, signal, subprocess, sys, time
@@ -43,7 +43,9 @@ def stand_in(tmp_path, monkeypatch):
     """From this folder, `python -m sagnet_rp` is the script, and the package's modules are the real ones."""
     package = tmp_path / "cwd/sagnet_rp"
     package.mkdir(parents=True)
-    (package / "__init__.py").write_text(f"__path__.append({str(Path(process.__file__).parents[1])!r})")
+    (package / "__init__.py").write_text(
+        f"__version__ = 0; __path__.append({str(Path(launchers.__file__).parents[1])!r})"
+    )
     (package / "__main__.py").write_text(TRAINING)
     monkeypatch.chdir(package.parent)
 
@@ -56,7 +58,7 @@ def job(tiny, tmp_path):
 
 
 def test_a_killed_sweep_takes_its_job_and_the_jobs_workers_along(stand_in, tmp_path):
-    script = "import sys, pathlib, sagnet_rp.experiments.process as p; p.start(pathlib.Path(sys.argv[1])).wait()"
+    script = "import sys, pathlib, sagnet_rp.experiments.launchers as p; p.start(pathlib.Path(sys.argv[1])).wait()"
     with subprocess.Popen([sys.executable, "-c", script, tmp_path]) as sweep:
         eventually((tmp_path / "pids").exists)
         pids = (tmp_path / "pids").read_text().split()
@@ -71,16 +73,16 @@ def test_a_killed_sweep_takes_its_job_and_the_jobs_workers_along(stand_in, tmp_p
 def test_a_job_on_a_cpu_starts_with_a_compact_heap(stand_in, job, monkeypatch, device, ours):
     Path("sagnet_rp/__main__.py").write_text("import os; print(os.environ['GLIBC_TUNABLES'], end='')")
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.arena_max=2")
-    monkeypatch.setattr(runners, "pick_device", lambda _: torch.device(device))
-    assert [*runners.run_beside([job], 1)] == [(job, None)]
-    assert (job.folder / process.LOG).read_text() == f"{ours}glibc.malloc.arena_max=2"
+    monkeypatch.setattr(launchers, "pick_device", lambda _: torch.device(device))
+    assert [*launchers.run_beside([job], 1)] == [(job, None)]
+    assert (job.folder / launchers.LOG).read_text() == f"{ours}glibc.malloc.arena_max=2"
 
 
 def interrupting(monkeypatch, when, action):
     """Call `action` once, in place of a pause of the runner's, as soon as `when()` holds."""
     sleep, actions = time.sleep, [action]
     monkeypatch.setattr(
-        runners, "time", type("Time", (), {"sleep": lambda _: actions.pop()() if actions and when() else sleep(0.05)})
+        launchers, "time", type("Time", (), {"sleep": lambda _: actions.pop()() if actions and when() else sleep(0.05)})
     )
 
 
@@ -88,7 +90,7 @@ def interrupting(monkeypatch, when, action):
 def test_an_interrupted_sweep_ends_its_jobs(stand_in, job, tmp_path, monkeypatch, cluster):
     interrupting(monkeypatch, (job.folder / "pids").exists, lambda: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt):
-        next(runners.run_submitted([job], tmp_path, cluster, {}) if cluster else runners.run_beside([job], 1))
+        next(launchers.run_submitted([job], tmp_path, cluster, {}) if cluster else launchers.run_beside([job], 1))
     eventually(lambda: not any(map(alive, (job.folder / "pids").read_text().split())))
 
 
@@ -100,7 +102,7 @@ def test_a_job_whose_time_is_up_is_requeued(stand_in, job, tmp_path, monkeypatch
 
     interrupting(monkeypatch, (job.folder / "pids").exists, time_up)
     options = {"timeout_min": 10}  # at ten minutes or less, submitit takes the signal for a timeout whenever it comes
-    assert [*runners.run_submitted([job], tmp_path, "local", options)] == [(job, None)]
+    assert [*launchers.run_submitted([job], tmp_path, "local", options)] == [(job, None)]
     assert (job.folder / "resumed").exists() and not any(map(alive, (job.folder / "pids").read_text().split()))
 
 

@@ -14,8 +14,8 @@ from scipy.stats import ttest_rel
 
 import sagnet_rp
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.tables import csv_text
-from sagnet_rp.training.further_scores import FurtherScores
+from sagnet_rp.files.writing import csv_text
+from sagnet_rp.runs.result import FurtherScores
 
 DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 FORMATS = ("terminal", "markdown", "latex", "csv", "json")
@@ -191,7 +191,7 @@ def test_every_format_says_which_runs_saw_the_target_and_which_warned(write, rep
         assert "saw the target: adapt" in text and "after seeing the target" in text and "near chance" in text
 
 
-def test_a_student_is_labelled_by_its_teacher_and_scored_on_unseen_pictures_too(write, report):
+def test_a_student_is_labelled_by_its_teacher_and_scored_on_unseen_images_too(write, report):
     record = {"kind": "teacher", "teacher": {"backbone": "vit_small_patch14_dinov2.lvd142m", "weights": "pretrained"}}
     for domain in "photo", "sketch":
         unseen = {"unseen_accuracy": {domain: 0.8}, "unseen_images": {domain: 5}}
@@ -203,7 +203,7 @@ def test_a_student_is_labelled_by_its_teacher_and_scored_on_unseen_pictures_too(
     assert "web-trained" in whole["title"] and "did not see" in unseen["title"]
 
 
-def test_runs_on_other_pictures_of_the_same_names_stand_apart(write, report):
+def test_runs_on_other_images_of_the_same_names_stand_apart(write, report):
     for seed, inputs in enumerate([{}, {"pictures": "a"}]):
         write("erm", "photo", seed, 0.5, inputs={"data": "d"} | inputs)
     assert len(report("--json").json["tables"]) == 1

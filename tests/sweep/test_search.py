@@ -5,8 +5,7 @@ import pytest
 from scipy.stats import kstest
 
 import sagnet_rp
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
 
 WEIGHT = "algorithm.args.weight"
 
@@ -25,7 +24,7 @@ def test_draws_are_seeded_and_start_with_the_defaults(jobs):
     short, long = jobs(search=4, **options), jobs(search=200, **options)
     assert [job.settings for job in short] == [job.settings for job in long if job.point.draw < 4]
     erm, vrex = ([job.settings for job in long if job.settings.method == name] for name in options["methods"])
-    assert erm[0].optimizer.lr == 5e-4 and vrex[0].algorithm == resolve(TrainSettings, ["vrex"]).algorithm
+    assert erm[0].optimizer.lr == 5e-4 and vrex[0].algorithm == run_settings(["vrex"]).algorithm
     rates, weights = np.log10([[run.optimizer.lr, run.algorithm.args["weight"]] for run in vrex[1:]]).T
     assert kstest(rates, "uniform", (-5, 4)).pvalue > 0.01 and kstest(weights, "uniform", (-1, 6)).pvalue > 0.01
     assert abs(np.corrcoef(rates, weights)[0, 1]) < 0.2 and erm[1].optimizer.lr == vrex[1].optimizer.lr

@@ -90,9 +90,9 @@ def test_it_says_what_will_run(sweep):
     text = sweep("--dry-run", configs=["custom", "erm"]).out
     assert "erm = custom + erm + " in text and "1 method" in text and "--methods" in text
     text = sweep("--dry-run", "--methods", "erm", "sagnet", "vrex", "--search", 2).out
-    assert "with style randomization, the adversary" in text and "2 draws of algorithm.args" in text
-    assert "cross-entropy; nothing to search" in text
-    assert "warning: " in sweep("--dry-run", configs=["pacs/erm", "cpu", "domainbed"]).err
+    assert ".yaml + sagnet: sagnet" in text and "2 draws of algorithm.args" in text
+    assert "erm; nothing to search" in text
+    assert "warning: " in sweep("--dry-run", "--optimizer.lr=1e-3", configs=["pacs/erm", "cpu", "domainbed"]).err
 
 
 def test_from_python_with_classes_that_no_file_holds(tiny, tmp_path):

@@ -7,10 +7,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from sagnet_rp import UserError, load_model, train
-from sagnet_rp.settings.adaptation import AdaptationSettings
-from sagnet_rp.settings.loading import load_settings
-from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.adaptation.guests import Guests, guest_losses
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.settings.train import AdaptationSettings
+from sagnet_rp.training.adaptation import UnlabelledBatch, adaptation_losses
 from sagnet_rp.training.module import TrainingModule
 from sagnet_rp.training.plan import RunPlan
 
@@ -25,7 +24,7 @@ def test_the_losses_follow_their_equations():
     logits, plain = torch.randn(2, 4, 3, dtype=torch.float64)
     targets = torch.tensor([[0, 1, 0], [0.2, 0.3, 0.5], [0, 0, 0], [0, 0, 0]], dtype=torch.float64)
     settings = AdaptationSettings(label_weight=2, consistency=0.1)
-    losses = guest_losses(Guests(None, targets, 2), logits, plain, nn.Identity(), settings)
+    losses = adaptation_losses(UnlabelledBatch(None, targets, 2), logits, plain, nn.Identity(), settings)
     p, q = (values.exp() / values.exp().sum(1, keepdim=True) for values in (logits, plain))
     torch.testing.assert_close(losses["adaptation/labels"], -2 * (targets * p.log()).sum() / 2)
     torch.testing.assert_close(losses["adaptation/consistency"], 0.1 * ((p - q) ** 2).sum() / 4)
@@ -52,7 +51,7 @@ def test_a_csvs_blank_labels_are_the_same_as_a_folder(tiny, pictures, tmp_path):
         csv.writer(file).writerows([("path", "label", "domain"), *rows])
 
     def found(**settings):
-        return [*RunPlan.make(load_settings(TrainSettings, tiny, **settings)).new_pictures.unlabelled]
+        return [one.path for one in RunPlan.make(run_settings([tiny], settings)).split.unlabelled]
 
     blank = found(data={"root": tmp_path / "data.csv"}, adaptation={"blank_labels": True})
     assert len(blank) == 21 and blank == found(adaptation={"unlabelled": pictures / "{target}"})
@@ -63,7 +62,7 @@ def test_a_student_learns_its_teachers_labels_and_resumes_exactly(tiny, tiny_run
     step, seen = TrainingModule.training_step, []
 
     def watched(self, batch, *args):
-        seen.append(batch.guests.targets)
+        seen.append(batch.unlabelled.targets)
         if len(seen) == 4 + 4:
             raise KeyboardInterrupt
         return step(self, batch)
@@ -75,9 +74,9 @@ def test_a_student_learns_its_teachers_labels_and_resumes_exactly(tiny, tiny_run
     torch.testing.assert_close(weights(train(tiny, settings, out=tmp_path / "broken")), weights(whole), rtol=0, atol=0)
 
     assert whole.adaptation["kind"] == "teacher" and whole.target_images == {"sketch": 15}
-    assert whole.adaptation["unseen_images"] == {"sketch": 0}
+    assert whole.adaptation["unseen_images"] == {}
     teacher = load_model(tiny_run)
-    pictures = RunPlan.make(load_settings(TrainSettings, tiny)).split.target["sketch"]
+    pictures = RunPlan.make(run_settings([tiny])).split.target["sketch"]
     logits = teacher(torch.stack([teacher.preprocessing(sample.path) for sample in pictures])).detach()
     given, taught = seen[0][:3], seen[0][3:]
     assert (given.amax(1) == 1).all()
@@ -88,19 +87,17 @@ def test_a_student_learns_its_teachers_labels_and_resumes_exactly(tiny, tiny_run
 def test_a_teacher_may_know_no_label_that_its_student_is_scored_on(tiny, tmp_path):
     train(tiny, adaptation={"shots": 2}, out=tmp_path)
     student = {"target_share": 1, "teacher": tmp_path}
-    with pytest.raises(UserError, match="learnt the labels of 3 pictures"):
-        RunPlan.make(load_settings(TrainSettings, tiny, adaptation=student | {"shots": 1}))
-    plan = RunPlan.make(load_settings(TrainSettings, tiny, adaptation=student | {"shots": 2}))
+    plan = RunPlan.make(run_settings([tiny], {"adaptation": student | {"shots": 1}}))
     assert len(plan.split.target["sketch"]) == 15
 
 
 def test_mistakes_are_named(tiny, tiny_run, pictures, tmp_path):
     for settings, message in [
-        ({"adaptation": {"per_batch": 2}}, "no unlabelled pictures"),
-        ({"adaptation": {"unlabelled": tmp_path}}, "adaptation.unlabelled: .* no pictures"),
+        ({"adaptation": {"per_batch": 2}}, "no unlabelled images"),
+        ({"adaptation": {"unlabelled": tmp_path}}, "adaptation.unlabelled: .* no images"),
         ({"adaptation": {"labelled": pictures}}, "must hold folders named cat"),
-        ({"adaptation": {"shots": 7}}, "leaves none to score"),
-        ({"adaptation": {"target_share": 1, "teacher": tiny_run}, "data": {"target": "art"}}, "labels of art"),
+        ({"adaptation": {"shots": 7}}, "none can be scored"),
+        ({"adaptation": {"target_share": 1, "teacher": tiny_run}, "data": {"target": "art"}}, "every image of 'art'"),
     ]:
         with pytest.raises(UserError, match=message):
             train(tiny, settings, out=tmp_path / "run")

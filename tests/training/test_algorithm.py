@@ -12,11 +12,12 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 from sagnet_rp import Algorithm, Layer, SagNet, UserError, load_model, train
-from sagnet_rp.settings.loading import load_settings
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.trainer import fit, make_trainer
+from sagnet_rp.training.fine_tuning import FineTuning
 from sagnet_rp.training.module import TrainingModule
+from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
-from sagnet_rp.training.trainer import fit, make_trainer
 
 PAGE = (Path(__file__).parents[2] / "docs/algorithms.md").read_text()
 CLASS, NOTEBOOK = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
@@ -44,8 +45,7 @@ def test_the_pages_algorithm_trains_alike_from_a_file_and_from_a_notebook(cli, t
     cell, notebook = NOTEBOOK.replace('"cpu"', repr(tiny)), {"__name__": "__main__"}
     exec(CLASS + cell, notebook)
     assert same_weights("file", notebook["run"])
-    exec("\n\n" + CLASS + cell, notebook)  # the same cell, run again
-    with pytest.raises(UserError, match="algorithm changed"):
+    with pytest.raises(UserError, match="algorithm is a class without a source file"):
         exec(CLASS.replace("else 1.0", "else 2.0") + cell, notebook)
 
 
@@ -80,11 +80,12 @@ class Stateful(Algorithm):
         return {"content": risk, "domain": domain / self.risk, "size": stages[4].square().mean()}
 
 
-def test_every_part_at_once_resumes_exactly(tiny, tmp_path, monkeypatch):
-    class Scale(Layer):
-        def forward(self, features, context):
-            return features * torch.rand(())
+class Scale(Layer):
+    def forward(self, features, context):
+        return features * torch.rand(())
 
+
+def test_every_part_at_once_resumes_exactly(tiny, tmp_path, monkeypatch):
     settings = {"algorithm": Stateful, "layers": {"scale": {"class": Scale, "strides": 4}}, "optimizer.sam": 0.05}
     settings |= {"trainer.accumulate": 2, "average": {"kind": "ema", "norm_batches": 1}}
     whole = train("pacs/sagnet_rp", tiny, out=tmp_path / "whole", **settings)
@@ -105,7 +106,7 @@ def test_every_part_at_once_resumes_exactly(tiny, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet", "lcnet_035"])
-def test_features_are_those_before_dropout(name):
+def test_features_are_the_classifiers_input_after_dropout(name):
     class Look(Algorithm):
         def forward(self, batch, network):
             self.seen = network(batch.images)
@@ -114,11 +115,11 @@ def test_features_are_those_before_dropout(name):
 
     backbone = timm.create_model(name, num_classes=3, drop_rate=0.5, **({"img_size": 32} if "vit" in name else {}))
     plain, images, look = copy.deepcopy(backbone), torch.randn(4, 3, 32, 32), Look()
-    settings = load_settings(TrainSettings, model={"freeze_norm": True})
+    settings = run_settings([], {"model": {"freeze_norm": True}})
     module = TrainingModule(SagNet(backbone, sr=False, style_head=False), settings, algorithm=look)
     module.training_step((images, torch.arange(4) % 3, torch.zeros(4), 0))
-    torch.testing.assert_close(look.again, plain.eval()(images))
-    assert not torch.equal(look.again, look.seen.logits)
+    torch.testing.assert_close(look.again, look.seen.logits)
+    assert (look.seen.features == 0).float().mean() > 0.3 and not torch.allclose(look.again, plain.eval()(images))
 
 
 def one_step(module, batch, precision="float32", callbacks=()):
@@ -140,7 +141,7 @@ def test_sam_steps_by_the_gradient_uphill_and_counts_statistics_once():
         parameter.data -= 0.1 * gradient
 
     optimizer = {"sam": 0.05, "lr": 0.1, "weight_decay": 0}
-    settings = load_settings(TrainSettings, optimizer=optimizer, trainer={"max_steps": 1})
+    settings = run_settings([], {"optimizer": optimizer, "trainer": {"max_steps": 1}})
     one_step(TrainingModule(SagNet(backbone, sr=False, style_head=False), settings), (images, labels, labels, 0))
     torch.testing.assert_close(backbone.state_dict(), expected.state_dict())
 
@@ -159,7 +160,8 @@ def test_under_fp16s_scaler_the_adversary_is_clipped_as_without_and_an_overflow_
     def weights(precision, steps=1, callbacks=()):
         changes = {"model.adversary": {"weight": 10, "clip": 0.01}, "trainer.max_steps": steps, "optimizer.clip": 0.5}
         changes |= {"optimizer.lr": 1, "optimizer.schedule": "constant"}
-        module, _ = RunPlan.make(load_settings(TrainSettings, tiny, **changes)).build()
+        plan = RunPlan.make(run_settings([tiny], changes))
+        module = FineTuning(plan).module_for(start_model(plan.settings, plan.split.classes), plan.split)
         labels = torch.arange(6) % 3
         one_step(module, (torch.randn(6, 3, 32, 32), labels, labels // 3, 0), precision, callbacks)
         assert module.adversary.clipped_steps == steps

@@ -2,19 +2,21 @@ import pytest
 import torch
 
 from sagnet_rp import load_model
-from sagnet_rp.data.batches import TrainingBatches
 from sagnet_rp.hardware import autocast, pick_precision
-from sagnet_rp.settings.loading import resolve
-from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.loading.batches import TrainingBatches
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.training.fine_tuning import FineTuning
+from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
 
 pytestmark = pytest.mark.cuda
 
 
 def parts(tiny, config="pacs/sagnet"):
-    plan = RunPlan.make(resolve(TrainSettings, [config, tiny]))
-    module, model = plan.build()
-    return module, TrainingBatches(plan.dataset, plan.split, plan.settings.data, model.preprocessing, 0)
+    plan = RunPlan.make(run_settings([config, tiny]))
+    model = start_model(plan.settings, plan.split.classes)
+    module = FineTuning(plan).module_for(model, plan.split)
+    return module, TrainingBatches(plan.split, plan.settings.data, model.preprocessing, 0)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,13 +12,13 @@ from sagnet_rp import UserError, load_model, train
 from sagnet_rp.layers import MixStyle, statistics
 from sagnet_rp.layers.base import Layer
 from sagnet_rp.layers.plugin import Plugin
-from sagnet_rp.settings.loading import load_settings
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.trainer import make_trainer
 from sagnet_rp.settings.plugins import LayerSettings
-from sagnet_rp.settings.train import TrainerSettings, TrainSettings
-from sagnet_rp.training.callbacks.selection import Selection
-from sagnet_rp.training.doubts import doubts_after, doubts_before
+from sagnet_rp.settings.train import TrainerSettings
 from sagnet_rp.training.module import TrainingModule
-from sagnet_rp.training.trainer import make_trainer
+from sagnet_rp.training.pipeline import warnings_after, warnings_before
+from sagnet_rp.training.validation import Selection
 
 
 @pytest.fixture
@@ -52,19 +53,19 @@ def test_a_stray_slurm_checkpoint_is_left_alone(slurm, tiny, tmp_path, monkeypat
 
 def test_an_average_never_selects_a_step_before_it_began(tiny, tmp_path, monkeypatch):
     def ever_worse(self, trainer, model):
-        return {"art": torch.tensor([[9 - self.step, self.step], [0, 9]])}, 1.0
+        return {"val/accuracy": 1 / self.step}, 1.0
 
-    monkeypatch.setattr(Selection, "count", ever_worse)
+    monkeypatch.setattr(Selection, "validate", ever_worse)
     average = {"kind": "ema", "start": 0.75, "norm_batches": 1}
     assert train(tiny, average=average, trainer={"val_every": 1}, out=tmp_path).selected_step == 3
 
 
-def test_a_resume_notices_a_replaced_picture(tiny, pictures, tmp_path):
+def test_a_resume_notices_a_replaced_image(tiny, pictures, tmp_path):
     root = shutil.copytree(pictures, tmp_path / "data")
     settings = {"data": {"root": root}, "trainer": {"max_steps": 1}, "out": tmp_path / "run"}
     train(tiny, settings)
     shutil.copy(root / "art/dog/0.png", root / "art/cat/0.png")
-    with pytest.raises(UserError, match="pictures changed"):
+    with pytest.raises(UserError, match="images changed"):
         train(tiny, settings)
 
 
@@ -85,7 +86,7 @@ def test_ctrl_c_reaches_the_caller_and_works_again(tiny, tmp_path, monkeypatch):
 
 def test_a_run_that_learnt_nothing_says_so():
     def doubts(*confusion):
-        return " ".join(doubts_after({"site": torch.tensor(confusion)}, ["well", "ill"]))
+        return " ".join(warnings_after({"site": torch.tensor(confusion)}, ["well", "ill"]))
 
     assert "one class, 'well', for 100%" in doubts([95, 0], [5, 0])
     assert "balanced accuracy is 52.0%" in doubts([26, 24], [24, 26])
@@ -94,14 +95,15 @@ def test_a_run_that_learnt_nothing_says_so():
 
 def test_frozen_batch_norm_at_a_rate_that_has_collapsed_is_warned_of():
     configs = "pacs/erm", "cpu", "domainbed"
-    assert "can collapse" in doubts_before(load_settings(TrainSettings, *configs, optimizer={"lr": 1e-3}))[0]
-    assert not doubts_before(load_settings(TrainSettings, *configs, optimizer={"lr": 5e-5}))
+    assert "can collapse" in warnings_before(run_settings([*configs], {"optimizer": {"lr": 0.001}}))[0]
+    assert not warnings_before(run_settings([*configs], {"optimizer": {"lr": 5e-05}}))
+
+
+class Mine(MixStyle):
+    pass
 
 
 def test_a_shipped_class_and_its_subclasses_outlive_an_edit_but_not_a_new_version(monkeypatch):
-    class Mine(MixStyle):
-        pass
-
     def identities():
         given = [LayerSettings.model_validate({"class": kind, "strides": 4}) for kind in (MixStyle, Mine)]
         return [Plugin("layers.mine", settings, Layer).identity() for settings in given]
@@ -119,3 +121,14 @@ def test_a_classifier_learns_far_above_chance(make_pictures, tiny, tmp_path):
     optimizer = {"name": "adamw", "lr": 3e-3}
     run = train("pacs/sagnet", tiny, data=data, trainer=trainer, optimizer=optimizer, out=tmp_path / "run")
     assert run.target_accuracy["sketch"] > 0.7 and not run.warnings
+
+
+def test_an_edit_of_a_helper_module_is_noticed(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("edited_helper.py").write_text("WEIGHTS = {'size': 1}")
+    Path("loss.py").write_text("import edited_helper\nfrom sagnet_rp.algorithms import SD\nclass Mine(SD): pass")
+    train(tiny, algorithm="loss.py:Mine", out="run")
+    Path("edited_helper.py").write_text("WEIGHTS = {'size': 2}")
+    with pytest.raises(UserError, match="algorithm changed"):
+        train(tiny, algorithm="loss.py:Mine", out="run")

@@ -51,7 +51,7 @@ def cut(outputs=None):
     [
         (["-c", "pacs/sagnet"], [1, 3]),
         (["-c", "pacs/sagnet_rp_binary", "-c", "a1", "--trainer.accumulate=3"], [7, 13]),
-        (["-c", "pacs/best"], [3]),
+        (["-c", "pacs/sagnet_rp", "strong_augment"], [3]),
         (["-c", "pacs/dsu", "--average.kind=ema", "--average.start=0.2", "--average.norm_batches=1"], [4]),
         (["-c", "pacs/sagnet_rp_paper", "--data.cache=none", "--data.workers=1"], [2]),
     ],
@@ -144,6 +144,6 @@ def test_a_full_disk_is_a_clear_error_and_harms_no_checkpoint(cli, tiny, tmp_pat
 
 def test_files_of_a_later_format_ask_for_an_upgrade(cli, tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
-    (run / "result.json").write_text(json.dumps({"format": 2}))
-    torch.save(torch.load(run / "checkpoints/selected.ckpt") | {"format": 2}, run / "checkpoints/selected.ckpt")
+    (run / "result.json").write_text(json.dumps({"format": 3}))
+    torch.save(torch.load(run / "checkpoints/selected.ckpt") | {"format": 3}, run / "checkpoints/selected.ckpt")
     assert all("upgrade sagnet-rp" in cli(command, run).err for command in ("report", "evaluate"))

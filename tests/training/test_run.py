@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -8,32 +9,31 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sagnet_rp import load_model
-from sagnet_rp.models.classifier import Classifier, plain_weights
-from sagnet_rp.settings.loading import shipped_configs
-from sagnet_rp.training.callbacks.selection import Selection
-from sagnet_rp.training.close_calls import AT_ONCE
-from sagnet_rp.training.scores import confusion_matrix, domain_scores, summary_scores
+from sagnet_rp.evaluation.predictions import confusion_matrix, domain_scores, summary_scores
+from sagnet_rp.models.classifier import plain_weights
+from sagnet_rp.runs.config import run_settings
+from sagnet_rp.runs.run import save_model
+from sagnet_rp.settings.loading import FOLDERS, shipped_configs
+from sagnet_rp.training.validation import Selection
 
-TESTED_ELSEWHERE = ("decoder/", "imagenet16", "methods/stylized", "pacs/student")  # they need files of their own
-TESTED_ELSEWHERE += ("clip", "custom_clip", "custom_dinov2", "probe", "pacs/clip", "pacs/dinov2", "auto/")  # foundation
-ON_ANY_METHOD = ("sam", "swad", "fourier", "randconv", "trivial_augment")
-OTHER_NAMES = {f"methods/{name}": "sagnet" for name in ON_ANY_METHOD} | {"pacs/domainbed": "erm"}
-TRAINING_CONFIGS = [name for name in shipped_configs() if not name.startswith(TESTED_ELSEWHERE)]
+TESTED_ELSEWHERE = "imagenet16|stylized|student|clip|dinov2|^probe"  # they need files of their own
+SHIPPED = [name for folder in FOLDERS for name in shipped_configs(folder)]
+TRAINING_CONFIGS = [name for name in SHIPPED if not re.search(TESTED_ELSEWHERE, name)]
 
 
 @pytest.mark.parametrize("config", TRAINING_CONFIGS)
 def test_every_shipped_config_runs(cli, tiny, tmp_path, config):
-    short = ("--trainer.max_steps", 2, "--data.augment.start_size", "none")  # tiny pictures cannot start smaller
+    short = ("--trainer.max_steps", 2, "--data.augment.start_size", "none")  # tiny images cannot start smaller
     result = cli("train", "-c", config, tiny, *short, "--out", tmp_path, "--json").json
     assert result == json.loads((tmp_path / "result.json").read_text())
     assert list(result["target_accuracy"]) == ["sketch"] and result["selected_step"] == 2
-    assert "/" not in config or result["method"] == OTHER_NAMES.get(config, config.split("/")[1])
+    assert result["method"] == run_settings([config]).method
     assert (result["clipped_share"] is None) == (result["settings"]["model.adversary.weight"] == 0)
 
 
 def test_the_run_folder_explains_itself(tiny_run):
     result = json.loads((tiny_run / "result.json").read_text())
-    expected = {"format": 1, "method": "sagnet", "sources": ["art", "photo"], "targets": ["sketch"], "seed": 0}
+    expected = {"format": 2, "method": "sagnet", "sources": ["art", "photo"], "targets": ["sketch"], "seed": 0}
     expected |= {"classes": ["cat", "dog", "owl"], "selection": "source_validation", "target_images": {"sketch": 21}}
     assert result.items() >= (expected | {"split": "random", "weights": "random"}).items()
     assert result["val_accuracy"] == pytest.approx(sum(result["source_accuracy"].values()) / 2)
@@ -67,8 +67,8 @@ def test_no_target_image_reaches_training_or_selection(cli, tiny, pictures, tmp_
     black = shutil.copytree(pictures, tmp_path / "black")
     for path in (black / "sketch").rglob("*.png"):
         Image.new("RGB", (32, 32)).save(path)
-    seen, saved, save = {False: 0, True: 0}, [], Classifier.save
-    monkeypatch.setattr(Classifier, "save", lambda *args: saved.append(save(*args)))
+    seen, saved, save = {False: 0, True: 0}, [], save_model
+    monkeypatch.setattr("sagnet_rp.training.pipeline.save_model", lambda *args: saved.append(save(*args)))
 
     def watch(module, inputs):
         if isinstance(module, torch.nn.Conv2d) and module.in_channels == 3:
@@ -77,7 +77,7 @@ def test_no_target_image_reaches_training_or_selection(cli, tiny, pictures, tmp_
     flags = ["train", "-c", tiny, "--average.kind", "ema", "--average.norm_batches", 2, "--json"]
     with torch.nn.modules.module.register_module_forward_pre_hook(watch):
         first = cli(*flags, "--data.root", black, "--out", tmp_path / "a").json
-    assert seen == {False: 0, True: 21 + AT_ONCE}  # each once, and the first round of close calls again
+    assert seen == {False: 0, True: 21}
     second = cli(*flags, "--out", tmp_path / "b").json
     assert (first["val_scores"], first["selected_step"]) == (second["val_scores"], second["selected_step"])
     torch.testing.assert_close(*(load_model(tmp_path / name).state_dict() for name in "ab"), rtol=0, atol=0)
@@ -102,11 +102,12 @@ def test_the_checkpoint_is_the_best_by_the_chosen_metric(cli, tiny, tmp_path, mo
     ]
     weights = []
 
-    def validate(self, trainer, model):
-        weights.append(plain_weights(model.backbone))
-        return dict(zip(self.val, map(torch.tensor, script[self.step - 1]), strict=True)), 1.0
+    def validate(self, trainer, backbone):
+        weights.append(plain_weights(backbone))
+        scores = summary_scores(dict(enumerate(map(torch.tensor, script[self.step - 1]))))
+        return {f"val/{name}": score for name, score in scores.items()}, 1.0
 
-    monkeypatch.setattr(Selection, "count", validate)
+    monkeypatch.setattr(Selection, "validate", validate)
     result = cli("train", "-c", tiny, "--trainer.val_every=1", f"--selection.{flag}", "--out", tmp_path, "--json").json
     assert result["selected_step"] == step
     torch.testing.assert_close(dict(load_model(tmp_path).backbone.state_dict()), weights[step - 1], rtol=0, atol=0)

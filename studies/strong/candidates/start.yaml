@@ -1,4 +1,4 @@
-# SagNet made cheap: small batches, AdamW, growing pictures, and the adversary on every fourth step.
+# SagNet made cheap: small batches, AdamW, growing images, and the adversary on every fourth step.
 base: pacs/sagnet
 data:
   per_domain: 8

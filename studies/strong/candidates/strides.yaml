@@ -1,4 +1,4 @@
-# Styles are mixed at strides 4 and 16 as well, and evaluation sees the whole picture.
+# Styles are mixed at strides 4 and 16 as well, and evaluation sees the whole image.
 base: start.yaml
 data: {eval_crop: 1}
 layers:

@@ -1,2 +1,2 @@
 base: pacs/no_adversary
-model.sr.rp: {matrix: binary, warm_start: true, solver: linear, bank: 16}
+model.sr.rp: {preset: paper, matrix: binary, warm_start: true, solver: linear, bank: 16}

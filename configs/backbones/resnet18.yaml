@@ -1,0 +1,3 @@
+# ResNet-18 with torchvision's ImageNet weights, which SagNet's authors used.
+kind: torchvision
+model: {backbone: resnet18.tv_in1k}

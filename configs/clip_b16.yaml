@@ -1,4 +1,0 @@
-# OpenAI's CLIP ViT-B/16: four times the arithmetic of the B/32.
-overlay: true
-base: clip
-model: {backbone: vit_base_patch16_clip_quickgelu_224.openai}

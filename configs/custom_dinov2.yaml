@@ -1,4 +1,0 @@
-# sagnet-rp train -c custom_dinov2 --data.root MY_DATA --data.target DOMAIN
-# Frozen DINOv2 on your own data. The class names play no part.
-base: [custom, dinov2, probe]
-data: {eval_crop: none}

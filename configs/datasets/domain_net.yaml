@@ -1,0 +1,3 @@
+# DomainNet, from --data.root.
+usual: {schedule: long}
+data: {name: domain_net}

@@ -1,0 +1,2 @@
+# OfficeHome, which is downloaded unless --data.root names it.
+data: {name: office_home}

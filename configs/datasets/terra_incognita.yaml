@@ -1,0 +1,2 @@
+# TerraIncognita, from --data.root.
+data: {name: terra_incognita}

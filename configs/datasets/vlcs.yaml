@@ -1,0 +1,2 @@
+# VLCS, from --data.root.
+data: {name: vlcs}

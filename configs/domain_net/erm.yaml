@@ -1,2 +1,0 @@
-# The baseline on DomainNet.
-base: [domain_net/sagnet, erm]

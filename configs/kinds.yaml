@@ -1,0 +1,32 @@
+# What a kind of backbone expects: its `settings`, and an optimizer for each tuning. `frozen_norm` stands in for `full`
+# where batch norm keeps its pretrained statistics, which collapses at the usual rates.
+transformer:
+  settings:
+    data: {eval_crop: 1}
+    model: {dropout: 0}
+  optimizers:
+    full: &full
+      {name: adamw, lr: 2e-5, classifier_lr_factor: 10, layer_decay: 0.8, weight_decay: 0.05, decay_norms: false,
+       clip: 1, warmup_steps: 50}
+    lp_ft: &lp_ft {<<: *full, classifier_lr_factor: 1}
+    lora: &lora {<<: *lp_ft, lr: 5e-5, layer_decay: 1, weight_decay: 0.01}
+    probe: &probe {name: adamw, lr: 1e-4, weight_decay: 0, decay_norms: false, warmup_steps: 20}
+
+# torchvision's ImageNet weights, with the optimizer of SagNet's authors, and with DomainBed's for frozen batch norm.
+torchvision:
+  settings: &cnn
+    data: {resize: bilinear}
+    model: {stride: 8}
+  optimizers: &optimizers
+    full: {name: sgd, lr: 0.004, momentum: 0.9, weight_decay: 1e-4}
+    frozen_norm: {name: adam, lr: 5e-5, weight_decay: 0}
+    lp_ft: *lp_ft
+    lora: *lora
+    probe: *probe
+
+# timm's a1, a2 and a3 weights, which need far larger steps.
+a1:
+  settings: *cnn
+  optimizers:
+    <<: *optimizers
+    full: {name: adamw, lr: 1e-3, weight_decay: 0.01, warmup_steps: 20}

@@ -1,0 +1,3 @@
+# Ablation: style randomization, without SagNet's adversary.
+model:
+  sr: {enabled: true}

@@ -1,0 +1,3 @@
+# Ablation: SagNet's adversary, without style randomization.
+model:
+  adversary: {weight: 0.1}

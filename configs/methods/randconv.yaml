@@ -1,4 +1,0 @@
-# RandConv (Xu et al. 2021), on any method: each image is blended with a random convolution of itself.
-overlay: true
-data:
-  augment: {randconv: 1}

@@ -1,4 +1,0 @@
-# Style transfer as an augmentation, on any method: AdaIN repaints half of the images in the style of others.
-overlay: true
-data:
-  augment: {stylized: 0.5}

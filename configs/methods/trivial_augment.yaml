@@ -1,4 +1,0 @@
-# TrivialAugment (Müller and Hutter 2021), on any method: one of 14 operations an image, at a random strength.
-overlay: true
-data:
-  augment: {trivial: 1}

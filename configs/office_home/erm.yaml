@@ -1,2 +1,0 @@
-# The baseline on OfficeHome.
-base: [office_home/sagnet, erm]

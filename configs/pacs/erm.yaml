@@ -1,2 +1,0 @@
-# The baseline: the same recipe with the content loss alone.
-base: [pacs/sagnet, erm]

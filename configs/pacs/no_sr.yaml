@@ -1,4 +1,0 @@
-# Ablation: the adversary without SR.
-base: pacs/sagnet
-model:
-  sr: {enabled: false}

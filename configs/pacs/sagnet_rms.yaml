@@ -1,5 +1,0 @@
-# RP's control: the rescaling that a zero-mean projection amounts to, without the projection.
-base: pacs/sagnet
-model:
-  sr: {matcher: rms}
-  cr: {matcher: rms}

@@ -1,5 +1,0 @@
-# SagNet with RP exactly as the text of its paper has it.
-base: pacs/sagnet
-model:
-  sr: {rp: paper}
-  cr: {rp: paper}

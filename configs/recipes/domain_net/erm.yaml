@@ -1,0 +1,3 @@
+# Plain training on DomainNet, with the recipe of SagNet's authors (Nam et al. 2021), which was not tuned there.
+# sagnet-rp train -c domain_net/erm --data.root DIR --data.target DOMAIN
+base: [domain_net, fine_tune, erm]

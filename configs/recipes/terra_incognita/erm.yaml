@@ -1,0 +1,3 @@
+# Plain training on TerraIncognita, with the recipe of SagNet's authors (Nam et al. 2021), which was not tuned there.
+# sagnet-rp train -c terra_incognita/erm --data.root DIR --data.target DOMAIN
+base: [terra_incognita, fine_tune, erm]

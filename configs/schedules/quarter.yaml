@@ -1,0 +1,2 @@
+# 500 steps.
+trainer: {max_steps: 500}

@@ -1,2 +1,0 @@
-# The baseline on TerraIncognita.
-base: [terra_incognita/sagnet, erm]

@@ -1,0 +1,2 @@
+# Every weight learns.
+model: {tuning: full}

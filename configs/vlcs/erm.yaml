@@ -1,2 +1,0 @@
-# The baseline on VLCS.
-base: [vlcs/sagnet, erm]

@@ -1,1 +1,0 @@
-"""Files to batches. The only image reader, CSV reader and downloader."""

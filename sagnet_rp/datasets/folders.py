@@ -1,0 +1,197 @@
+"""Reads `<domain>/<class>/*` folders as SagNet, Dassl, DomainBed and Office-31 lay them out, or a CSV."""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+
+from sagnet_rp.datasets.dataset import ROLES, Dataset, Role, Sample, plain_name
+from sagnet_rp.datasets.lists import apply_split_lists, read_csv_index
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.files.text import canonical
+from sagnet_rp.files.walk import SUFFIXES, is_junk, real_path, subfolders, walk
+from sagnet_rp.settings.data import Columns
+
+WRAPPERS = ("images", "kfold")  # folders that only hold the domains
+INNER_WRAPPERS = ("images", "image", "imgs", "img", "jpegimages", "data")  # and those that only hold the classes
+LISTS = "splits"
+ONLY_DOMAIN = "all"  # of a folder that has classes and no domains
+UNION = "full"  # VLCS repeats train and crossval under this name
+IMAGE_NAME = re.compile("|".join(map(re.escape, SUFFIXES)).encode(), re.IGNORECASE)
+
+
+def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = None) -> Dataset:
+    """The dataset at `root`. Its split lists, if it has any, are read and checked against the folders."""
+    if not root.exists():
+        raise UserError(f"{root}: no such folder or file")
+    if root.is_file():
+        return read_csv_index(root, columns or Columns())
+
+    images = _domains_folder(root)
+    reader = _Reader(images)
+    homes = _class_homes(subfolders(images))
+    for domain, home in homes.items():
+        reader.read_domain(domain, home)
+    if flat := not reader.samples:
+        homes = {}
+        reader.read_flat()
+    if not reader.samples:
+        raise UserError(f"{root}: found no images laid out as <domain>/<class>/*")
+
+    dataset = Dataset(root, sorted(reader.samples, key=lambda sample: sample.key), reader.official)
+    levels = " and ".join(str(images / level) for level in sorted(reader.levels))
+    dataset.layout = f"{levels}: {dataset.summary('no level' if flat else '<domain>', '<class>')}"
+    lists = _lists_folder(images)
+    used = apply_split_lists(lists, dataset) if lists and read_lists else []
+    dataset.benchmark = bool(used)
+    around = {root, images, *(above for above in images.parents if above.is_relative_to(root)), *homes}
+    beside = {folder for place in (root, images) for folder in subfolders(place) if "list" in folder.name.lower()}
+    dataset.warnings += [
+        *reader.warnings(),
+        *loose_images({images, *homes, *homes.values()}),
+        *unused_lists(around | beside | ({lists} if lists and read_lists else set()), used),
+    ]
+    return dataset
+
+
+def _domains_folder(folder: Path) -> Path:
+    """Step through folders that wrap the domains, such as `images/kfold`, or an archive's one top folder."""
+    children = [child for child in subfolders(folder) if child.name != LISTS]
+    for child in children:
+        wraps = child.name in WRAPPERS or len(children) == 1
+        if wraps and not _role_folders(child) and _holds_domains(child):
+            return _domains_folder(child)
+    return folder
+
+
+def _holds_domains(folder: Path) -> bool:
+    inner = [child for child in subfolders(folder) if child.name != LISTS]
+    return 2 * sum(bool(subfolders(child)) for child in inner) > len(inner)
+
+
+def _lists_folder(folder: Path) -> Path | None:
+    if (folder / LISTS).is_dir():
+        return folder / LISTS
+    return _lists_folder(folder.absolute().parent) if folder.absolute().name in WRAPPERS else None
+
+
+def _class_homes(domains: list[Path]) -> dict[Path, Path]:
+    """Where each domain keeps its classes: in itself, or, as in `amazon/images/bike`, in its one folder of images.
+
+    That folder has a name such as `images`, or the same name in every domain, which could only make a single class.
+    """
+    first_two = {domain: [*islice(filter(_holds_images, subfolders(domain)), 2)] for domain in domains}
+    filled = {domain: inner for domain, inner in first_two.items() if inner}
+    alike = len(filled) > 1 and len({folder.name for inner in filled.values() for folder in inner}) == 1
+    homes = {domain: domain for domain in domains}
+    for domain, (first, *others) in filled.items():
+        wraps = first.name.lower() in INNER_WRAPPERS or (alike and first.name.lower() not in ROLES)
+        if wraps and not others and any(map(_holds_images, subfolders(first))):
+            homes[domain] = first
+    return homes
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(images for _, images in walk(folder))
+
+
+def _role_folders(domain: Path) -> dict[Role, Path]:
+    """`train`, `val` and `test` folders of classes. A class that happens to be called `train` is none."""
+    folders = {folder.name.lower(): folder for folder in subfolders(domain) if folder.name.lower() != UNION}
+    if all(name in ROLES for name in folders) and any(map(subfolders, folders.values())):
+        return {ROLES[name]: folder for name, folder in folders.items()}
+    return {}
+
+
+class _Reader:
+    """Gathers the samples below the folder of domains, and what it notices on the way."""
+
+    def __init__(self, images: Path) -> None:
+        self.images = images
+        self.samples: list[Sample] = []
+        self.official: dict[str, dict[Role, list[Sample]]] = {}
+        self.levels: set[Path] = set()
+        self.seen: dict[Path, tuple[Path, str]] = {}
+        self.twice: list[str] = []
+        self.deeper: list[Sample] = []
+
+    def read_domain(self, domain: Path, home: Path) -> None:
+        name, level, before = plain_name(domain.name), "<domain>" / home.relative_to(domain), len(self.samples)
+        if parts := _role_folders(home):
+            self.official[name] = {role: self._read_classes(folder, name) for role, folder in parts.items()}
+            level /= "<split>"
+        else:
+            self._read_classes(home, name)
+        if len(self.samples) > before:
+            self.levels.add(level / "<class>")
+
+    def read_flat(self) -> None:
+        self._read_classes(self.images, ONLY_DOMAIN)
+        self.levels.add(Path("<class>"))
+
+    def _read_classes(self, home: Path, domain: str) -> list[Sample]:
+        depth, samples = len(self.images.parts), []
+        for class_folder in subfolders(home):
+            label = plain_name(class_folder.name)
+            for folder, paths in walk(class_folder):
+                found = [Sample(str(path), domain, label, canonical("/".join(path.parts[depth:]))) for path in paths]
+                if found:
+                    self._note_place(folder, label)
+                samples += found
+                self.deeper += found if folder != class_folder else []
+        self.samples += samples
+        return sorted(samples, key=lambda sample: sample.key)
+
+    def _note_place(self, folder: Path, label: str) -> None:
+        first, first_label = self.seen.setdefault(real_path(folder), (folder, label))
+        if first_label != label:
+            raise UserError(f"{first} and {folder} are one folder, so its images would have two labels: drop the link")
+        if first != folder:
+            self.twice.append(f"{first} and {folder}")
+
+    def warnings(self) -> list[str]:
+        found = [f"One folder is read twice, through a link: {first_few(self.twice, 2)}"] if self.twice else []
+        if all(sample.domain.lower() in ROLES for sample in self.samples):
+            found.append(
+                "Folders named for a split count as domains here. If they are the split of one domain, move them into "
+                "a folder of its name"
+            )
+        if 2 * len(self.deeper) > len(self.samples):
+            sample = min(self.deeper)
+            found.append(
+                f"Most images lie deeper than their class's folder: {sample.key} counts as {sample.label!r} in the "
+                f"domain {sample.domain!r}. If that is wrong, give another data.root, or list the images in a CSV"
+            )
+        return found
+
+
+def loose_images(folders: Collection[Path]) -> Iterator[str]:
+    """`folders` lie above the classes."""
+    entries = _entries(folders)
+    if loose := [path for path in entries if path.suffix.lower() in SUFFIXES and path.is_file()]:
+        yield f"In no class's folder, and so left out: {first_few(loose, 3)}"
+    if dangling := [path for path in entries if path.is_symlink() and not path.exists()]:
+        yield f"These links lead nowhere: {first_few(dangling)}"
+
+
+def unused_lists(folders: Collection[Path], used: Collection[Path]) -> Iterator[str]:
+    read = {path.absolute() for path in used}
+    if lists := [path for path in _entries(folders) if path.absolute() not in read and _lists_images(path)]:
+        yield (
+            f"These lists of images are not used: {first_few(lists, 12)}. A split is read from "
+            "splits/<domain>_<train|val|test>.txt, and a CSV when it is given as data.root"
+        )
+
+
+def _entries(folders: Collection[Path]) -> list[Path]:
+    return sorted({path for folder in folders for path in folder.iterdir() if not is_junk(path.name)})
+
+
+def _lists_images(path: Path) -> bool:
+    if path.suffix.lower() not in (".txt", ".csv", ".tsv", ".lst", ".list", ".json"):
+        return False
+    try:
+        with path.open("rb") as file:
+            return bool(IMAGE_NAME.search(file.read(4096)))
+    except OSError:
+        return False

@@ -1,0 +1,1 @@
+"""A model's predictions, and what follows from them: scores, calibration, charts and a page."""

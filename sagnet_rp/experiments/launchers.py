@@ -1,0 +1,190 @@
+"""Where jobs run: in this process, in processes beside it, or on a cluster. None outlives the sweep."""
+
+import os
+import subprocess
+import sys
+import time
+import traceback
+from collections import defaultdict, deque
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, redirect_stderr
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sagnet_rp.analysis.shape_bias import watchers
+from sagnet_rp.errors import UserError, describe
+from sagnet_rp.experiments.jobs import Job
+from sagnet_rp.hardware import pick_device
+from sagnet_rp.runs.config import write_config
+from sagnet_rp.training.pipeline import run_plan
+from sagnet_rp.training.plan import RunPlan
+
+NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+CONFIG, LOG = "job.yaml", "log.txt"
+TETHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py"))]
+Outcomes = Generator[tuple[Job, str | None], None, None]
+"""Jobs as they end, each with its error, or None. Closing it ends the jobs that are left."""
+
+ARRAY_SIZE = 1000  # SLURM's default limit
+REQUEUES = 20
+CANCEL = {"slurm": 'scancel "$0"', "local": 'kill -INT "$0"'}
+
+
+def start(
+    folder: Path, device: str | None = None, variables: Mapping[str, str] | None = None
+) -> subprocess.Popen[bytes]:
+    """Train by the folder's `job.yaml`, into its `log.txt`. The job ends when the process's `stdin` is closed."""
+    command = [*TETHER, sys.executable, "-m", "sagnet_rp", "train", f"--config={folder / CONFIG}"]
+    command += [f"--trainer.device={device}"] if device else []
+    with (folder / LOG).open("ab") as log:
+        environment = {**os.environ, **(variables or {})}
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+        )
+
+
+def error_of(folder: Path, status: int) -> str | None:
+    if status == 0:
+        return None
+    last_line = (folder / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
+    return f"exit status {status}: {last_line} (see {folder / LOG})"
+
+
+@dataclass(frozen=True)
+class ClusterJob:
+    """What submitit calls on a compute node."""
+
+    folder: Path
+
+    def __call__(self) -> str | None:
+        try:
+            with start(self.folder) as process:  # leaving closes the pipe, and waits
+                return error_of(self.folder, process.wait())
+        except OSError as error:
+            return describe(error)
+
+    def checkpoint(self) -> Any:
+        """With this, submitit requeues a job whose time is up. It then resumes from the run's last checkpoint."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def run_in_process(jobs: Sequence[Job]) -> Outcomes:
+    """One after another, for classes that only this process knows, and for jobs shorter than a process's start."""
+    for job in jobs:
+        job.folder.mkdir(parents=True, exist_ok=True)
+        problem = None
+        with (job.folder / LOG).open("a", errors="backslashreplace") as log, redirect_stderr(log):
+            try:
+                run_plan(RunPlan.make(job.settings, job.dataset), watchers)
+            except (UserError, OSError) as error:
+                problem = describe(error)
+            except Exception as error:
+                traceback.print_exc()
+                problem = f"{type(error).__name__}: {error} (see {log.name})"
+        yield job, problem
+
+
+def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
+    """`per_device` jobs at a time on each GPU, or on the CPU."""
+    if not jobs:
+        return
+    trainer = jobs[0].settings.trainer
+    device = pick_device(trainer.device)
+    spreads = device.type == "cuda" and device.index is None and trainer.devices == 1
+    places: list[str | None] = [f"cuda:{n}" for n in range(torch.cuda.device_count())] if spreads else [None]
+    free = places * min(per_device, len(jobs))
+    variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (len(places) * per_device)))}
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # a job finds the modules that we found
+    if device.type == "cpu":  # a GPU waits on small allocations, which those caches speed up
+        variables |= compact_heap_variables()
+    queue = deque(jobs)
+    running: dict[subprocess.Popen[bytes], tuple[Job, str | None]] = {}
+    try:
+        while queue or running:
+            while queue and free:
+                job, place = queue.popleft(), free.pop(0)
+                running[start(_prepared(job), place, variables)] = job, place
+            time.sleep(0.05)
+            for child in [child for child in running if child.poll() is not None]:
+                job, place = running.pop(child)
+                _cut(child)
+                free.append(place)
+                yield job, error_of(job.folder, child.returncode)
+    finally:
+        _cut(*running)
+
+
+def check_submittable(jobs: Sequence[Job]) -> None:
+    if not find_spec("submitit"):
+        raise UserError("--submitit needs an extra: pip install 'sagnet-rp[slurm]'")
+    if any(job.settings.processes > 1 for job in jobs):
+        raise UserError("--submitit gives each run one device: set trainer.devices and trainer.nodes to 1")
+
+
+def run_submitted(jobs: Sequence[Job], folder: Path, cluster: str, options: Mapping[str, Any]) -> Outcomes:
+    """Job arrays through submitit, whose `update_parameters` takes `options`. This machine needs no GPU."""
+    import submitit
+
+    if not jobs:
+        return
+    defaults: dict[str, Any] = {"name": "sagnet-rp", "timeout_min": 240}
+    if cluster == "slurm":
+        defaults |= {"cpus_per_task": 4} | ({} if jobs[0].settings.trainer.device == "cpu" else {"gpus_per_node": 1})
+    arrays: dict[str, dict[Any, Job]] = defaultdict(dict)
+    guards = {}
+    with ExitStack() as stack:
+        try:
+            executor = submitit.AutoExecutor(folder / ".submitit", cluster, slurm_max_num_timeout=REQUEUES)
+            executor.update_parameters(**defaults | dict(options))
+            for first in range(0, len(jobs), ARRAY_SIZE):
+                part = jobs[first : first + ARRAY_SIZE]
+                handles = executor.submit_array([ClusterJob(_prepared(job).absolute()) for job in part])
+                for handle, job in zip(handles, part, strict=True):
+                    array = handle.job_id.partition("_")[0]
+                    arrays[array][handle] = job
+                    if array not in guards:
+                        guards[array] = stack.enter_context(_guard(cluster, array))
+        except (RuntimeError, NameError, ValueError, AssertionError) as error:
+            raise UserError(f"--submitit {cluster}: {' '.join(str(error).split())}") from None
+        while any(arrays.values()):
+            time.sleep(1)
+            for array, waiting in arrays.items():
+                for handle in [handle for handle in waiting if handle.done()]:
+                    job = waiting.pop(handle)
+                    if not waiting:
+                        guards[array].communicate(b"done\n")
+                    yield job, f"{handle.state} (see {handle.paths.stderr})" if handle.exception() else handle.result()
+
+
+def _guard(cluster: str, array: str) -> subprocess.Popen[bytes]:
+    """A shell that cancels the array if its input ends without a line, as it does when the sweep is killed."""
+    command = ["sh", "-c", f"read -r line || {CANCEL[cluster]}", array]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+
+
+def _prepared(job: Job) -> Path:
+    write_config(job.folder / CONFIG, job.settings.tree())
+    return job.folder
+
+
+def _cut(*children: subprocess.Popen[bytes]) -> None:
+    for child in children:
+        assert child.stdin
+        child.stdin.close()
+    for child in children:
+        child.wait()
+
+
+def compact_heap_variables() -> dict[str, str]:
+    """For a new process that trains on a CPU. glibc reads them only at the start, and the user's own come last and win.
+
+    Aligning a tensor leaves slivers beside it. While glibc caches those, the freed tensor's block cannot merge with its
+    neighbours, and alone it is too small to be aligned again, so the heap grows.
+    """
+    return {"GLIBC_TUNABLES": ":".join(filter(None, (NO_SMALL_CACHES, os.environ.get("GLIBC_TUNABLES"))))}

@@ -1,0 +1,115 @@
+"""`report`: from run folders to the tables of a paper."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from sagnet_rp.datasets.dataset import plain_name
+from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.experiments.report.building import Layout, make_tables
+from sagnet_rp.experiments.report.formats import WRITERS, Report
+from sagnet_rp.experiments.report.published import Published
+from sagnet_rp.experiments.report.results import Rule, StoredRun, find_runs, scored_later
+from sagnet_rp.files.formats import RECORD
+from sagnet_rp.files.writing import refuse_overwriting, write_text
+from sagnet_rp.runs.result import RESULT, SCORES
+
+Metric = Literal["accuracy", "balanced_accuracy", "macro_f1"]
+SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".json": "json"}
+CHARTS = (".png", ".pdf", ".svg")
+
+
+def report(
+    *paths: str | Path,
+    baseline: str | None = None,
+    published: str | Path | bool | None = None,
+    selection: Rule = "source_validation",
+    metric: Metric = "accuracy",
+    targets: str | Sequence[str] = (),
+    seen_in_tuning: str | Sequence[str] = (),
+    side_by_side: bool = False,
+    candidates: bool = True,
+    names: Mapping[str, str] | None = None,
+    label: str | None = None,
+    out: str | Path | Sequence[str | Path] = (),
+    chart: str | Path | None = None,
+) -> Report:
+    """The tables of every finished run below `paths`: a row a method, a column a held-out domain.
+
+    Args:
+        paths: Folders that hold runs at any depth, or result files.
+        baseline: The method that comes first, and from which the others' paired differences are taken.
+        published: Figures to stand beside: `pacs` (or True), `domainbed`, or a CSV.
+        selection: What chooses among the candidates of a grid or a search.
+        metric: The score in the cells.
+        targets: The held-out domains to show; by default those that any run has.
+        seen_in_tuning: Columns to mark as no clean test.
+        side_by_side: Let runs with other backbones, input sizes or lengths share a table, labelled.
+        candidates: Show each candidate's validation score.
+        names: Display names of methods and columns.
+        label: The LaTeX label.
+        out: Files to write: .md, .tex, .csv or .json.
+        chart: An image to draw: .png, .pdf or .svg.
+    """
+    require_known("--selection", [selection], get_args(Rule))
+    require_known("--metric", [metric], get_args(Metric))
+    if label is not None and not re.fullmatch(r"[\w:./+-]+", label, re.ASCII):
+        raise UserError(f"--label {label!r}: use letters, digits and : . / + - _ only")
+    figures = published_figures(published)
+    runs = find_runs([Path(path).expanduser() for given in paths for path in several(given)])
+    files = [_output("--out", path, SUFFIXES, runs, figures) for path in several(out)]
+    image = _output("--chart", chart, CHARTS, runs, figures) if chart else None
+    runs += scored_later(runs)
+    if not any(run.scores and not run.parsed.sweep.tuning_for for run in runs):
+        raise UserError("found no finished run with a held-out domain")
+    targets, marked = ([*map(plain_name, several(given))] for given in (targets, seen_in_tuning))
+    require_known("--targets", targets, {name for run in runs for name in (*run.protocol["domains"], *run.scores)})
+    names = {plain_name(name): shown for name, shown in (names or {}).items()}
+    tables = make_tables(runs, Layout(selection, metric, baseline, targets, bool(figures), side_by_side, names))
+    if not tables:
+        raise UserError(f"--targets: no finished run holds out {', '.join(targets)}")
+    columns = {column for table in tables for column in table.columns}
+    require_known("--seen-in-tuning", marked, columns)
+    require_known("--names", names, columns | {run.result.method for run in runs})
+    for number, table in enumerate(tables, 1):
+        table.seen_in_tuning = [name for name in table.columns if name in marked]
+        table.label = label and (f"{label}-{number}" if number > 1 else label)
+        table.show_candidates = candidates
+    if figures:
+        figures.add_to(tables)
+    for path in files:
+        write_text(path, WRITERS[SUFFIXES[path.suffix.lower()]](tables))
+    if image:
+        from sagnet_rp.experiments.report.sheets import draw_chart
+
+        draw_chart(tables, image)
+    return Report(tables)
+
+
+def published_figures(name: str | Path | bool | None) -> Published | None:
+    return Published("pacs" if name is True else name) if name else None
+
+
+def several(given: Any) -> list[Any]:
+    """One value may stand for a list of it."""
+    return list(given) if isinstance(given, Collection) and not isinstance(given, str | Mapping) else [given]
+
+
+def require_known(flag: str, given: Collection[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise UserError(f"{flag}: no {unknown[0]!r}; choose from {first_few(sorted(known), 40).replace('; ', ', ')}")
+
+
+def _output(
+    flag: str, name: str | Path, suffixes: Collection[str], runs: list[StoredRun], figures: Published | None
+) -> Path:
+    """Refuses a file that the report reads, or that belongs to a run."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise UserError(f"{flag} {path}: the name must end in one of {', '.join(suffixes)}")
+    place = path.resolve()
+    if place.name in (RESULT, RECORD) or (place.parent.name == SCORES and (place.parents[1] / RESULT).exists()):
+        raise UserError(f"{flag} {path} would be taken for a run's result: choose another name")
+    refuse_overwriting(path, [*(run.path for run in runs), *([figures.path] if figures else [])])
+    return path

@@ -1,0 +1,198 @@
+"""Tables as text. Names are escaped for each format."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from html import escape as escape_html
+from typing import TYPE_CHECKING
+
+from sagnet_rp.experiments.report.sheets import Bold, Sheet, sheets_of
+from sagnet_rp.experiments.report.table import Difference, Figures
+from sagnet_rp.files.formats import FORMAT
+from sagnet_rp.files.text import printable
+from sagnet_rp.files.writing import csv_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "→": r"$\to$",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
+}
+LATEX_FIT = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+FIELDS = ["table", "method", "column", "mean", "std", "interval", "n", "checkpoint", "selection", "seen_in_tuning"]
+FIELDS += ["best", "p_value", "p_corrected", "significant", "saw_targets", "web_trained", "warnings"]
+
+
+def _sheets(tables: Sequence[Figures]) -> list[Sheet]:
+    return [sheet for table in tables for sheet in sheets_of(table, table.show_candidates)]
+
+
+def _cells(texts: Iterable[str], escape: Callable[[str], str], bold: str) -> list[str]:
+    return [bold % escape(text) if isinstance(text, Bold) else escape(text) for text in texts]
+
+
+def markdown(tables: Sequence[Figures]) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
+
+    parts = []
+    for sheet in _sheets(tables):
+        lines = [f"| {' | '.join(_cells(row, escape, '**%s**'))} |" for row in (sheet.header, *sheet.rows)]
+        lines.insert(1, "|---|" + "--:|" * (len(sheet.header) - 1))
+        parts += [escape(sheet.title), "\n".join(lines), escape(" ".join(sheet.notes))]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def html(tables: Sequence[Figures]) -> str:
+    parts = []
+    for sheet in _sheets(tables):
+        head = "".join(f"<th>{escape_html(name)}</th>" for name in sheet.header)
+        body = "".join(
+            f"<tr><td>{'</td><td>'.join(_cells(row, escape_html, '<b>%s</b>'))}</td></tr>" for row in sheet.rows
+        )
+        parts.append(
+            f"<p>{escape_html(sheet.title)}</p><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        )
+        parts.append(f"<p><small>{escape_html(' '.join(sheet.notes))}</small></p>")
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'  # a name's dollar signs start no formula
+    )
+
+
+def latex(tables: Sequence[Figures]) -> str:
+    """For a paper, and so without the candidates."""
+
+    def escape(text: str) -> str:
+        return printable(text).translate(str.maketrans(LATEX)).replace("--", "-{}-")
+
+    def figure(text: str) -> str:
+        return re.sub(r"-(?=\d)", "$-$", escape(text))
+
+    lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide shrinks to fit."]
+    for table in tables:
+        for sheet in sheets_of(table, candidates=False):
+            header = " & ".join(map(escape, sheet.header)) + r" \\"
+            body = [
+                " & ".join([escape(name), *_cells(rest, figure, r"\textbf{%s}")]) + r" \\" for name, *rest in sheet.rows
+            ]
+            if sheet.kind == "scores" and (published := sum(row.published for row in table.rows)):
+                body.insert(-published, r"\midrule")
+            lines += [
+                r"\begin{table}",
+                r"\centering",
+                rf"\caption{{{escape(f'{sheet.title}. ' + ' '.join(sheet.notes))}}}",
+            ]
+            if table.label:
+                lines.append(rf"\label{{{table.label}{'' if sheet.kind == 'scores' else f'-{sheet.kind}'}}}")
+            lines += [r"\smallskip\small\setlength{\tabcolsep}{4pt}", r"\sbox0{%"]
+            lines += [
+                rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
+                r"\toprule",
+                header,
+                r"\midrule",
+                *body,
+            ]
+            lines += [r"\bottomrule", r"\end{tabular}}%", LATEX_FIT, r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def records(tables: Sequence[Figures]) -> list[list[object]]:
+    """The `FIELDS` of each cell, in fractions; a missing cell has n = 0."""
+    lines: list[list[object]] = []
+    for table in tables:
+        for row in table.rows:
+            gaps = [("mean", row.difference), *row.differences.items()]
+            cells = [*row.cells.items(), ("mean", row.mean)]
+            cells += [(f"{column} minus {table.baseline}", gap) for column, gap in gaps if gap]
+            rules = [row.checkpoint, "published" if row.published else table.selection]
+            for column, cell in cells:
+                numbers = [cell.mean, cell.std, cell.interval, cell.n] if cell else [None, None, None, 0]
+                test = (
+                    [cell.p_value, cell.p_corrected, cell.significant] if isinstance(cell, Difference) else [None] * 3
+                )
+                marks = [column in table.seen_in_tuning, bool(cell and cell.best), *test]
+                caveats = [row.adaptation is not None, row.web_trained, "; ".join(cell.warnings if cell else ())]
+                lines.append([table.title, row.label, column, *numbers, *rules, *marks, *caveats])
+    return lines
+
+
+def as_tree(tables: Sequence[Figures]) -> dict[str, object]:
+    return {"format": FORMAT, "tables": [asdict(table) for table in tables]}
+
+
+WRITERS: dict[str, Callable[[Sequence[Figures]], str]] = {
+    "markdown": markdown,
+    "latex": latex,
+    "csv": lambda tables: csv_text(FIELDS, records(tables)),
+    "json": lambda tables: json.dumps(as_tree(tables), indent=2, ensure_ascii=False) + "\n",
+}
+
+
+class _Shown:
+    def _tables(self) -> Sequence[Figures]:
+        raise NotImplementedError
+
+    def to_markdown(self) -> str:
+        return markdown(self._tables())
+
+    def to_latex(self) -> str:
+        return latex(self._tables())
+
+    def to_dataframe(self, long: bool = False) -> "DataFrame":
+        """Means as fractions: a row a method, and a column a held-out domain. Several tables are stacked by title.
+
+        With `long` it has a line for each cell and each difference, with every figure and mark, as the CSV does.
+        """
+        import pandas
+
+        tables = self._tables()
+        if long or not tables:
+            return pandas.DataFrame(records(tables), columns=FIELDS)
+        frames = [
+            pandas.DataFrame(
+                [[cell.mean if cell else None for cell in (*row.cells.values(), row.mean)] for row in table.rows],
+                index=pandas.Index([row.label for row in table.rows], name="method"),
+                columns=[*table.columns, "mean"],
+                dtype=float,
+            )
+            for table in tables
+        ]
+        titles = [table.title for table in tables]
+        return frames[0] if len(frames) == 1 else pandas.concat(frames, keys=titles, names=["table"])
+
+    def __repr__(self) -> str:
+        return self.to_markdown()
+
+    def _repr_html_(self) -> str | None:
+        return html(self._tables())
+
+
+class Table(_Shown, Figures):
+    """The figures of one protocol, which show themselves in every format."""
+
+    def _tables(self) -> Sequence[Figures]:
+        return [self]
+
+
+@dataclass(repr=False)
+class Report(_Shown):
+    """One table for each protocol among the runs."""
+
+    tables: list[Table]
+
+    def _tables(self) -> Sequence[Table]:
+        return self.tables

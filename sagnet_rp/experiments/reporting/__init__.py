@@ -1,1 +1,0 @@
-"""From the results of runs to the table of a paper. Imports no torch."""

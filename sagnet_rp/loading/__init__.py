@@ -1,0 +1,1 @@
+"""From files to batches: the pixel cache, the sampler, preprocessing and augmentation."""

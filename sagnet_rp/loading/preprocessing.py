@@ -1,0 +1,78 @@
+"""From an image to a network's input, the same in validation, evaluation, prediction and export."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import InterpolationMode, center_crop, resize
+
+from sagnet_rp.files.images import read_image, upright_rgb
+from sagnet_rp.files.threads import read_each
+from sagnet_rp.settings.data import DataSettings
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Call it on a file or a Pillow image for a normalised `(3, size, size)` tensor."""
+
+    size: int
+    crop: float | None
+    """The shorter side goes to floor(size / crop) and the centre is kept. None resizes straight to a square."""
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    value_range: tuple[float, float] | None = None
+    """The values that are black and white in an image of more than 8 bits."""
+    tolerate_truncated: bool = False
+
+    @classmethod
+    def from_settings(cls, settings: DataSettings, pretrained_cfg: Mapping[str, Any]) -> Self:
+        """For a run on a backbone with this timm configuration."""
+        bicubic = settings.resize == "own" and pretrained_cfg.get("interpolation") == "bicubic"
+        return cls(
+            settings.size,
+            settings.eval_crop,
+            tuple(pretrained_cfg["mean"]),
+            tuple(pretrained_cfg["std"]),
+            "bicubic" if bicubic else "bilinear",
+            settings.value_range,
+            settings.broken == "tolerate",
+        )
+
+    def __call__(self, image: Image.Image | Path | str) -> Tensor:
+        return self.to_input(self.view(image)[None])[0]
+
+    @property
+    def shorter_side(self) -> int:
+        return int(self.size / (self.crop or 1))
+
+    def view(self, image: Image.Image | Path | str) -> Tensor:
+        """uint8 `(size, size, 3)`, resized by Pillow."""
+        if isinstance(image, Image.Image):
+            upright = upright_rgb(image, self.value_range)
+        else:
+            upright = read_image(Path(image), self.value_range, self.tolerate_truncated)
+        sides = [self.size] * 2 if self.crop is None else [self.shorter_side]
+        upright = resize(upright, sides, InterpolationMode(self.interpolation))
+        return torch.from_numpy(np.array(center_crop(upright, [self.size] * 2)))
+
+    def views(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:
+        """Batches of views, read on several threads."""
+        views = read_each(self.view, paths)
+        while batch := list(islice(views, batch_size)):
+            yield torch.stack(batch)
+
+    def to_input(self, views: Tensor) -> Tensor:
+        """uint8 `(B, H, W, 3)` to normalised `(B, 3, H, W)`, channels last."""
+        return self.normalize(views.permute(0, 3, 1, 2) / 255)
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """Of images `(B, 3, H, W)` in [0, 1]."""
+        mean, std = torch.tensor([self.mean, self.std]).to(images.device, non_blocking=True)[..., None, None]
+        return (images - mean).div_(std)

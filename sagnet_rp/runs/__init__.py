@@ -1,0 +1,1 @@
+"""A run's folder: its settings, its model, its result and its provenance."""

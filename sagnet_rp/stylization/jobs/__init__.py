@@ -1,1 +1,0 @@
-"""Style transfer on files: folder jobs, scores and grids."""

@@ -1,0 +1,199 @@
+"""Training with images from a new site: which images, their teacher, their batches and their two losses."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+from torch.utils.data import DataLoader
+
+from sagnet_rp.datasets.dataset import Dataset, Sample, plain_name
+from sagnet_rp.datasets.identity import HASH, settle_broken
+from sagnet_rp.datasets.splits import Split, members_of
+from sagnet_rp.errors import UserError, about, first_few
+from sagnet_rp.evaluation.calibration import read_calibration
+from sagnet_rp.evaluation.predictions import labels_of, predictions_of
+from sagnet_rp.files.cache import content_hashes, short_hash
+from sagnet_rp.files.walk import find_images
+from sagnet_rp.loading.batches import RawBatch, TrainingBatches
+from sagnet_rp.runs.result import read_result
+from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.train import AdaptationSettings, TrainSettings
+
+SEED_OFFSET = 2**40  # so that no run's sources draw the same numbers
+
+
+class Teacher:
+    """A finished run that labels images for another."""
+
+    def __init__(self, run: Path, classes: Sequence[str]) -> None:
+        self.folder, self.classes = RunFolder(run), classes
+        with about("adaptation.teacher"):
+            (self.digest,) = content_hashes([self.folder.require_model()])
+            self.result = read_result(self.folder.result)
+            if unknown := [name for name in classes if name not in self.result.classes]:
+                raise UserError(f"{run} does not know the classes {first_few(unknown)}")
+
+    def record(self) -> dict[str, Any]:
+        settings = self.result.settings
+        return {"method": self.result.method, **{name: settings[f"model.{name}"] for name in ("backbone", "weights")}}
+
+    def probabilities(self, samples: Sequence[Sample], device: torch.device) -> Tensor:
+        """Calibrated, over the student's classes, for the images without augmentation."""
+        model, calibration = self.folder.model(device), read_calibration(self.folder.path)
+        logits = predictions_of(model, samples, "Scoring with the teacher").logits
+        columns = [model.classes.index(name) for name in self.classes]
+        return (logits[:, columns] / (calibration.temperature if calibration else 1)).softmax(1)
+
+
+def with_new_site(run: TrainSettings, dataset: Dataset, split: Split, target: str) -> tuple[Split, list[str]]:
+    """The split with its `labelled` and `unlabelled` images, and the broken files among those.
+
+    They are told apart, and ordered, by their bytes, since a path may spell a label.
+    """
+    settings = run.adaptation
+    assert settings
+    if (settings.target_share or settings.shots) and not split.target:
+        raise UserError("adaptation.target_share and adaptation.shots need a data.target with labels")
+    given = [sample for path in settings.unlabelled for sample in _unlabelled_in(for_target(path, target))]
+    given += _labelled_in(for_target(settings.labelled, target), dataset.classes) if settings.labelled else []
+    read = settle_broken(Dataset(dataset.root, given), run.data) if given else Dataset(dataset.root, [])
+
+    labelled = _by_hash([*(sample for sample in read.samples if sample.label), *_shots(split, settings.shots)])
+    blank = members_of(dataset.unlabelled) if settings.blank_labels else []
+    shared = _share(split, settings.target_share)
+    found = _by_hash([*(sample for sample in read.samples if not sample.label), *blank, *shared])
+    unlabelled = [sample._replace(label="") for key, sample in found.items() if key not in labelled]
+    if not unlabelled and (settings.teacher or not labelled):
+        raise UserError(
+            "adaptation has no unlabelled images: give --adaptation.unlabelled FOLDER, a CSV with blank labels, "
+            "or for a benchmark --adaptation.target_share 0.5"
+        )
+    return replace(split, labelled=[*labelled.values()], unlabelled=unlabelled), read.broken
+
+
+def adaptation_inputs(split: Split, teacher: Teacher | None) -> dict[str, str]:
+    labels = [(key, sample.label) for key, sample in _by_hash(split.labelled).items()]
+    inputs = {"adaptation.pictures": short_hash([[*_by_hash(split.unlabelled)], labels])}
+    return inputs | ({"adaptation.teacher": teacher.digest} if teacher else {})
+
+
+def adaptation_record(split: Split, teacher: Teacher | None) -> dict[str, Any]:
+    """A result's `adaptation`. It is `inherited` where only the starting weights have seen a new site."""
+    kind = "semi_supervised" if split.labelled else "unsupervised" if split.unlabelled else "inherited"
+    return {
+        "kind": "teacher" if teacher else kind,
+        "pictures": len(split.unlabelled),
+        "labelled": [key[:HASH] for key in _by_hash(split.labelled)],
+        "teacher": teacher and teacher.record(),
+    }
+
+
+def for_target(path: str, target: str) -> Path:
+    return Path(path.replace("{target}", target)).expanduser()
+
+
+def _unlabelled_in(place: Path) -> list[Sample]:
+    with about("adaptation.unlabelled"):
+        if not (paths := [place] if place.is_file() else find_images(place)):
+            raise UserError(f"{place} holds no images")
+    return [Sample(str(path), "unlabelled", "", str(path)) for path in paths]
+
+
+def _labelled_in(folder: Path, classes: Sequence[str]) -> list[Sample]:
+    with about("adaptation.labelled"):
+        paths = find_images(folder)
+        labels = [plain_name(next(iter(path.relative_to(folder).parts), "")) for path in paths]
+        if not paths or (strangers := sorted({*labels} - {*classes})):
+            found = first_few(strangers) if paths else "no images"
+            raise UserError(f"{folder} must hold folders named {first_few(classes)}, but holds {found}")
+    return [Sample(str(path), "labelled", label, str(path)) for path, label in zip(paths, labels, strict=True)]
+
+
+def _by_hash(samples: Sequence[Sample]) -> dict[str, Sample]:
+    keys = content_hashes([sample.path for sample in samples])
+    # A file that cannot be opened has no hash. It is kept, so that the reader names it.
+    return dict(sorted((key or sample.path, sample) for key, sample in zip(keys, samples, strict=True)))
+
+
+def _share(split: Split, share: float) -> list[Sample]:
+    chosen: list[Sample] = []
+    for samples in split.target.values() if share else ():
+        shuffled = [*_by_hash(samples).values()]
+        chosen += shuffled[: max(1, round(share * len(shuffled)))]
+    return chosen
+
+
+def _shots(split: Split, shots: int) -> list[Sample]:
+    by_class = defaultdict(list)
+    for sample in _by_hash(members_of(split.target)).values() if shots else ():
+        by_class[sample.domain, sample.label].append(sample)
+    return [sample for members in by_class.values() for sample in members[:shots]]
+
+
+class UnlabelledBatch(NamedTuple):
+    """The new site's images in a step. A few may have labels."""
+
+    images: Tensor
+    targets: Tensor | None
+    """Probabilities `(B, classes)`, all 0 for an image without a label; None if no image has one."""
+    labelled: int
+    """How many have a label, given or the teacher's."""
+
+
+class UnlabelledBatches:
+    """Sampled, cached and augmented as the sources are. To that end each image's number stands in for its label."""
+
+    def __init__(
+        self,
+        split: Split,
+        sources: TrainingBatches,
+        per_batch: int | None,
+        teacher: Teacher | None,
+        device: torch.device,
+    ) -> None:
+        numbered = [
+            Sample(sample.path, "labelled" if sample.label else "unlabelled", f"{number:012}", sample.key)
+            for number, sample in enumerate(split.labelled + split.unlabelled)
+        ]
+        files, classes = Dataset(Path(), numbered), len(split.classes)
+        count = max(2, per_batch or sources.settings.per_domain)  # batch norm needs two
+        changes = {"per_domain": count, "single_source_factor": 1, "balance_classes": False}
+        self.batches = TrainingBatches(
+            Split(files.by_domain, {}, {}, "", files.classes, files.by_domain),
+            sources.settings.model_copy(update=changes),
+            sources.preprocessing,
+            sources.seed + SEED_OFFSET,
+            sources.stylize,
+        )
+        taught = (
+            teacher.probabilities(split.unlabelled, device) if teacher else torch.zeros(len(split.unlabelled), classes)
+        )
+        self.targets = torch.cat([one_hot(labels_of(split.labelled, split.classes), classes), taught])
+        self.labelled = count * (bool(split.labelled) + bool(teacher))
+
+    def loader(self, numbers: Iterable[int], device: torch.device, length: int) -> DataLoader[RawBatch]:
+        self.targets = self.targets.to(device)
+        return self.batches.loader(numbers, device, length)
+
+    def finish(self, raw: RawBatch, device: torch.device) -> UnlabelledBatch:
+        batch = self.batches.finish(raw, device)
+        return UnlabelledBatch(batch.images, self.targets[batch.labels] if self.labelled else None, self.labelled)
+
+
+def adaptation_losses(
+    new: UnlabelledBatch, logits: Tensor, maps: Tensor, plain_head: nn.Module | None, settings: AdaptationSettings
+) -> dict[str, Tensor]:
+    """`logits` and the extractor's `maps` are the new site's. `plain_head` is the content head, if SR is on."""
+    losses = {}
+    if new.targets is not None:
+        total = cross_entropy(logits, new.targets.to(logits.dtype), reduction="sum")
+        losses["adaptation/labels"] = settings.label_weight * total / new.labelled
+    if plain_head and settings.consistency:
+        gap = logits.softmax(1) - plain_head(maps).softmax(1, dtype=logits.dtype)
+        losses["adaptation/consistency"] = settings.consistency * gap.square().sum(1).mean()
+    return losses

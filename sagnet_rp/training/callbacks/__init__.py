@@ -1,1 +1,0 @@
-"""What happens between the steps of a training run."""

@@ -1,1 +1,0 @@
-"""Training a decoder for style transfer."""
