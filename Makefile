@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 gpu-study: .venv/installed-dev
 	$(BIN)/python -c "from sagnet_rp.hardware import pick_device; pick_device('cuda')"
 	$(BIN)/pytest -m cuda
-	-$(BIN)/python -m benchmarks --device cuda
+	-PACS="$(PACS)" $(BIN)/python -m benchmarks --device cuda
 	$(BIN)/sagnet-rp sweep -c pacs/erm pacs/no_sr pacs/no_adversary pacs/sagnet pacs/sagnet_rp --seeds 0 1 2 \
 		$(if $(PACS),--data.root "$(PACS)") --trainer.device cuda --out runs/paper
 	$(BIN)/sagnet-rp report runs/paper --published configs/published/pacs.csv

@@ -5,7 +5,9 @@ import pkgutil
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks.inputs import MissingInput
 from sagnet_rp import hardware
+from sagnet_rp.errors import UserError
 
 
 def main() -> None:
@@ -26,8 +28,11 @@ def main() -> None:
     print(f"{hardware.describe(device)}, {precision}")
     for name in args.names or benchmarks:
         print(f"\n{name}")
-        for row in benchmarks[name](device, precision):
-            print(f"  {row.name:<58}{row.value:>9.3g} {row.unit:<4}{row.verdict:<18}{row.detail}", flush=True)
+        try:
+            for row in benchmarks[name](device, precision):
+                print(f"  {row.name:<58}{row.value:>9.3g} {row.unit:<4}{row.verdict:<18}{row.detail}", flush=True)
+        except (MissingInput, UserError) as error:
+            print(f"  not run: {error}")
 
 
 if __name__ == "__main__":

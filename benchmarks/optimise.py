@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from benchmarks import style_inputs as inputs
-from benchmarks.inputs import shared
+from benchmarks.inputs import shared_image
 from benchmarks.measure import Row, isolated, seconds
 from benchmarks.rp_inputs import vgg_file
 from sagnet_rp.cli.main import keep_freed_memory
@@ -18,7 +18,7 @@ SECONDS = {"bf16": 60}
 def stylize(device: torch.device, precision: str) -> float:
     keep_freed_memory()  # as the command does
     stylizer = Stylizer(encoder=vgg_file(), steps=STEPS, size=512, device=str(device), precision=precision)
-    return seconds(lambda: stylizer(shared(inputs.CONTENT), shared(inputs.STYLE)), device)
+    return seconds(lambda: stylizer(shared_image(inputs.CONTENT), shared_image(inputs.STYLE)), device)
 
 
 def run(device: torch.device, precision: str) -> Iterator[Row]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks import style_textbook as textbook
-from benchmarks.inputs import shared
+from benchmarks.inputs import shared_image
 from benchmarks.rp_inputs import vgg_file
 from sagnet_rp.files.images import read_image
 from sagnet_rp.stylization.images import as_tensor
@@ -41,7 +41,9 @@ def textbook_networks(options: dict[str, Any]) -> tuple[nn.Sequential, nn.Sequen
 
 
 def pair(device: torch.device, size: tuple[int, int] = (512, 512)) -> tuple[Tensor, Tensor]:
-    content, style = (as_tensor(read_image(shared(name)), size).contiguous().to(device) for name in (CONTENT, STYLE))
+    content, style = (
+        as_tensor(read_image(shared_image(name)), size).contiguous().to(device) for name in (CONTENT, STYLE)
+    )
     return content, style
 
 

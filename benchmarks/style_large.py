@@ -10,7 +10,7 @@ import torch
 
 from benchmarks import style_inputs as inputs
 from benchmarks import style_textbook as textbook
-from benchmarks.inputs import shared
+from benchmarks.inputs import shared_image
 from benchmarks.measure import Row, isolated
 from benchmarks.stylize import render
 from sagnet_rp.files.images import read_image
@@ -26,7 +26,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         rates = []
         for width, height in SIZES:
             megapixels = width * height / 1e6
-            read_image(shared(inputs.CONTENT)).resize((width, height)).save(photo := Path(folder) / "photo.jpg")
+            read_image(shared_image(inputs.CONTENT)).resize((width, height)).save(photo := Path(folder) / "photo.jpg")
             spent, peak = isolated(_stylize, options, photo)
             rates.append(spent / megapixels)
             name = f"{megapixels:g} megapixels: peak of the whole process"
@@ -42,7 +42,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
 
 def _stylize(options: dict[str, Any], photo: Path) -> float:
     stylizer = Stylizer(**options, rp="fast")
-    styles = stylizer.styles(shared(inputs.STYLE))
+    styles = stylizer.styles(shared_image(inputs.STYLE))
     stylizer.encode_styles(styles, styles.images[0])
     start = time.perf_counter()
     stylizer(photo, styles).save(photo.with_name("stylized.jpg"))

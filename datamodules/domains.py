@@ -1,6 +1,7 @@
 """Any folder or CSV of images from several domains."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader
 from datamodules.loaders import EpochNumbers, EvaluationImages, TrainingLoader
 from sagnet_rp.datasets.benchmarks import open_dataset
 from sagnet_rp.datasets.dataset import Dataset
+from sagnet_rp.datasets.identity import with_measured_range
 from sagnet_rp.datasets.splits import ByDomain, Split, members_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import notice
@@ -56,7 +58,8 @@ class DomainImages(LightningDataModule):
         super().__init__()
         given = {f"data.{name}": value for name, value in (settings | ({"root": root} if root else {})).items()}
         given |= {"data.name": self.benchmark} if self.benchmark else {}
-        self.settings = run_settings([config] if config else [], given).data
+        usual = [self.benchmark] if self.benchmark else []
+        self.settings = run_settings([config] if config else usual, given).data
         self.preprocessing = Preprocessing.from_settings(self.settings, {"mean": mean, "std": std})
         self.seed, self.eval_batch_size = seed, eval_batch_size
 
@@ -67,6 +70,8 @@ class DomainImages(LightningDataModule):
     @cached_property
     def split(self) -> Split:
         """The files of `train`, `val` and `target`, each by domain. No copy of a training image is scored."""
+        self.settings = with_measured_range(self.files, self.settings)
+        self.preprocessing = replace(self.preprocessing, value_range=self.settings.value_range)
         split = honest_split(self.files, self.settings)
         images = images_of(split, self.settings)
         audit = Audit.of(split, Provenance.of(split, images), images)

@@ -17,6 +17,8 @@ Precision = Literal["bf16", "fp16", "float32"]
 
 def pick_device(name: str = "auto") -> torch.device:
     """`auto` is the CUDA card if there is one. Apple's `mps` is untested, and so is taken only when named."""
+    if name == "auto" or name.startswith("cuda"):
+        _check_driver()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9][0-9]{0,3}))?", name):
@@ -30,6 +32,24 @@ def pick_device(name: str = "auto") -> torch.device:
             raise UserError(f"device {name!r}: this machine has {torch.cuda.device_count()} CUDA devices")
         _check_kernels(torch.device(name))
     return torch.device(name)
+
+
+def _check_driver() -> None:
+    """torch counts the cards through the driver's own tool, which works where CUDA itself cannot start."""
+    if torch.version.cuda and not torch.cuda.is_available() and torch.cuda.device_count():
+        raise UserError(
+            f"this machine has a GPU, but torch {torch.__version__} cannot start CUDA {torch.version.cuda} on it, most "
+            "often because the driver is too old. Install the build for your driver: `uv pip install --reinstall torch "
+            "torchvision --torch-backend auto`, or the pip command at https://pytorch.org/get-started/locally/. "
+            "To do without the GPU, name the device cpu"
+        )
+
+
+def seed_noise(seed: int, device: torch.device) -> None:
+    """Only the generators in use: `torch.manual_seed` visits every kind of device, at 0.7 ms a call."""
+    torch.default_generator.manual_seed(seed)
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).manual_seed(seed)
 
 
 def _check_kernels(device: torch.device) -> None:

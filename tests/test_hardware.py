@@ -2,7 +2,12 @@ import pytest
 import torch
 
 from sagnet_rp import hardware
+from sagnet_rp.analysis.observer import observe
 from sagnet_rp.errors import UserError
+from sagnet_rp.hardware import pick_device
+from sagnet_rp.runs.trainer import make_trainer
+from sagnet_rp.settings.train import TrainerSettings
+from sagnet_rp.training.optimizers import Ascent
 
 CARDS = [(8, 6), (7, 5), (6, 1), (12, 0)]
 
@@ -59,3 +64,34 @@ def test_exact_float32_turns_tf32_off_and_back_on():
         with pytest.raises(KeyError), hardware.exact_float32():
             raise KeyError
         assert state() == (True, "tf32", True)
+
+
+def test_a_card_that_torch_cannot_start_stops_the_run(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(UserError, match=r"driver is too old.*pip install"):
+        pick_device("auto")
+    assert pick_device("cpu").type == "cpu"
+
+
+def test_several_devices_start_at_the_named_card(monkeypatch):
+    monkeypatch.setattr("sagnet_rp.runs.trainer.Trainer", dict)
+    asked = make_trainer(TrainerSettings(devices=2, deterministic=True), torch.device("cuda:2"), "bf16", None, [])
+    assert (asked["devices"], asked["benchmark"], asked["deterministic"]) == ([2, 3], False, True)
+
+
+def test_analysis_runs_without_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    network, seen = torch.nn.Flatten(), []
+    network.register_forward_pre_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
+    observe(network).run([torch.zeros(1, 8, 8, 3, dtype=torch.uint8)])
+    assert seen == [False]
+
+
+@pytest.mark.parametrize(("scale", "moved"), [(2.0**16, 0.05), (2.0**60, 0)])
+def test_sams_first_gradient_is_scaled_and_an_overflow_moves_nothing(scale, moved):
+    layer = torch.nn.Linear(1, 1, bias=False)
+    before = layer.weight.item()
+    Ascent(layer, [], lambda: {"tiny": layer.weight.half().float().sum() * 1e-9}, 0.05, torch.tensor(scale))
+    assert layer.weight.item() - before == pytest.approx(moved, abs=1e-6)

@@ -3,5 +3,12 @@ data:
   split: domainbed
   eval_crop: none
   augment:
-    {crop_scale: [0.7, 1], crop_ratio_of: file, brightness: 0.3, contrast: 0.3, saturation: 0.3, hue: 0.3, grayscale: 0.1}
+    crop_scale: [0.7, 1]
+    crop_ratio_of: file
+    flip: 0.5
+    brightness: 0.3
+    contrast: 0.3
+    saturation: 0.3
+    hue: 0.3
+    grayscale: 0.1
 model: {freeze_norm: true}

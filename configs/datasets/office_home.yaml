@@ -1,2 +1,2 @@
 # OfficeHome, which is downloaded unless --data.root names it.
-data: {name: office_home}
+data: {name: office_home, augment: {flip: 0.5}}

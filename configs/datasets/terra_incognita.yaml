@@ -1,2 +1,2 @@
 # TerraIncognita, from --data.root.
-data: {name: terra_incognita}
+data: {name: terra_incognita, augment: {flip: 0.5}}

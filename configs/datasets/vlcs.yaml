@@ -1,2 +1,2 @@
 # VLCS, from --data.root.
-data: {name: vlcs}
+data: {name: vlcs, augment: {flip: 0.5}}

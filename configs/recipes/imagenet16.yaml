@@ -9,6 +9,6 @@ data:
   single_source_factor: 1
   cache: none
   workers: 8
-  augment: {brightness: 0, contrast: 0, saturation: 0, hue: 0}
+  augment: {flip: 0.5, brightness: 0, contrast: 0, saturation: 0, hue: 0}
 optimizer: {lr: 0.001}
 trainer: {max_steps: 30000, val_every: 1000, save_every: 1000}

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
 from sagnet_rp.algorithms.penalties import checked
 from sagnet_rp.models.hooks import FeatureHooks
-from sagnet_rp.models.split import find_cut
+from sagnet_rp.models.split import STEM, find_cut
 from sagnet_rp.settings.plugins import Choice
 
 FIRST_VARIANCE, LEAST_VARIANCE = 0.1, 1e-5
@@ -20,12 +20,13 @@ FIRST_VARIANCE, LEAST_VARIANCE = 0.1, 1e-5
 class MIRO(Algorithm):
     """Holds each stage's features f near the starting network's f0, by mean((f - f0)² / v + log v) / 2.
 
-    A variance v is learnt for each channel. `stages` are by default every stride of a CNN, the stem's included,
-    or the first block of a ViT and the end of each quarter.
+    A variance v is learnt for each channel. `stages` are by default the stem, which is 0, and every later
+    stride of a CNN or the end of each quarter of a ViT. It trains with frozen batch norm.
     """
 
     search: ClassVar = {"weight": Choice(1.0, 0.1, 0.01, 0.001)}
     rate_factor = 10.0
+    version = 2
     start: nn.Module
 
     def __init__(self, backbone: Any, weight: float = 0.1, stages: Sequence[int] | int = ()) -> None:
@@ -57,5 +58,5 @@ class MIRO(Algorithm):
 def _usual_stages(backbone: Any) -> list[int]:
     strides = sorted({stage["reduction"] for stage in getattr(backbone, "feature_info", [])})
     if len(strides) == 1:  # a ViT's blocks all have its patch's stride
-        return sorted({1, *(math.ceil(len(backbone.feature_info) * quarter / 4) for quarter in (1, 2, 3, 4))})
-    return strides or [1]  # find_cut refuses a backbone without stages by name
+        return sorted({STEM, *(math.ceil(len(backbone.feature_info) * quarter / 4) for quarter in (1, 2, 3, 4))})
+    return [STEM, *strides[1:]]  # find_cut refuses a backbone without stages by name

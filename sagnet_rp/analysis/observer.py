@@ -13,9 +13,9 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from sagnet_rp.errors import UserError
+from sagnet_rp.errors import UserError, about
 from sagnet_rp.loading.preprocessing import Preprocessing
-from sagnet_rp.models.backbones import backbone_from, pretrained_backbone, pretrained_config
+from sagnet_rp.models.backbones import backbone_from, exact_name, pretrained_backbone, pretrained_config
 from sagnet_rp.models.classifier import Forward, run_network
 from sagnet_rp.models.hooks import with_features
 from sagnet_rp.models.weights import Weights
@@ -37,18 +37,16 @@ class Observer:
 
     def run(self, views: Iterable[Tensor], precision: str = "float32") -> tuple[Tensor, Tensor]:
         """Logits and features for batches of uint8 views, with this model's normalisation."""
-        outputs = run_network(self.module, self._checked, self.preprocessing, views, precision)
-        if not all(part.isfinite().all() for part in outputs):
-            raise UserError(f"{self.name} gives outputs that are not finite")
-        return outputs
+        with about(self.name):
+            return run_network(self.module, self._checked, self.preprocessing, views, precision)
 
     def _checked(self, images: Tensor) -> tuple[Tensor, Tensor]:
         try:
             outputs = self.forward(images)
         except (RuntimeError, AssertionError) as error:  # timm asserts a fixed input size
-            raise UserError(f"{self.name} failed on input of shape {tuple(images.shape)}: {error}") from error
+            raise UserError(f"it failed on input of shape {tuple(images.shape)}: {error}") from error
         if not isinstance(outputs[0], Tensor):
-            raise UserError(f"{self.name} returns {type(outputs[0]).__name__}: wrap it so that it returns one tensor")
+            raise UserError(f"it returns {type(outputs[0]).__name__}: wrap it so that it returns one tensor")
         return outputs
 
     def sized(self, size: int) -> "Observer":
@@ -152,7 +150,7 @@ def _split(model: str) -> tuple[str, Path | None]:
 
 def _timm_network(name: str, file: Path | None) -> nn.Module:
     """A ViT from a file runs at the size that it was saved at."""
-    config = pretrained_config(name)
+    config = pretrained_config(name := exact_name(name, file))
     size = config.get("input_size", (224,))[-1]
     if file is None:
         return pretrained_backbone(name, size, 0, f"timm:{name}=FILE")

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import io
+import logging
 import os
 import platform
 import re
@@ -56,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: printable(f"warning: {message}\n", keep="\n")
     warnings.filterwarnings("ignore", module=r"PIL\.")  # on metadata and sizes, which the image reader judges itself
+    logging.getLogger("tifffile").disabled = True
     return exit_status(lambda: _run(*(sys.argv[1:] if argv is None else argv)))
 
 

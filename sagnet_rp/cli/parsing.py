@@ -212,6 +212,6 @@ class _ListAction(argparse.Action):
     """Takes `a b` or `[a, b]`. A repeated flag adds to the list."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        if len(values) == 1 and values[0].startswith("["):
+        if len(values) == 1 and values[0].startswith("[") and values[0].rstrip().endswith("]"):
             values = flag_value(values[0])
         setattr(namespace, self.dest, [*getattr(namespace, self.dest, []), *values])

@@ -37,8 +37,6 @@ def main(argv: Sequence[str]) -> int:
     if args.csv == "-" and args.json:
         parser.error("--json and --csv cannot both print: give --csv a file")
     file = None if args.csv == "-" else args.csv
-    if file is not None and not file.lower().endswith(".csv"):
-        parser.error(f"--csv {file}: the file's name must end in .csv")
 
     from sagnet_rp.deploy.predict import predict
 

@@ -11,11 +11,12 @@ from PIL import Image, ImageOps
 
 from sagnet_rp.datasets.benchmarks import read_dataset
 from sagnet_rp.datasets.dataset import Dataset, Sample
-from sagnet_rp.datasets.identity import Identity, copy_sets, examine, settle_broken
+from sagnet_rp.datasets.identity import Identity, copy_sets, examine, settle_broken, with_measured_range
 from sagnet_rp.datasets.splits import Split, make_split, members_of
 from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.files.figures import new_figure, plain, save_figure
-from sagnet_rp.files.images import DIM, dim_warning, read_image
+from sagnet_rp.files.depth import WHITE
+from sagnet_rp.files.figures import check_figure, new_figure, plain, save_figure
+from sagnet_rp.files.images import read_image
 from sagnet_rp.settings.data import DataSettings
 
 SHEET_CELLS, THUMBNAIL = 30, 128
@@ -65,9 +66,10 @@ def check_data(settings: DataSettings, sheet: Path) -> DataReport:
     dataset = settle_broken(read_dataset(settings), settings)
     dataset.require_domains([name for name in settings.target if name not in dataset.unlabelled], "data.target")
     dataset.require_domains(settings.sources, "data.sources")
+    check_figure(sheet, [Path(sample.path) for sample in dataset.all_samples])
     errors = []
     try:
-        split = make_split(dataset, settings)
+        settings, split = with_measured_range(dataset, settings), make_split(dataset, settings)
     except UserError as error:  # the counts are what helps to mend it
         split = Split({}, {}, {}, "")
         errors.append(str(error))
@@ -98,6 +100,11 @@ def check_data(settings: DataSettings, sheet: Path) -> DataReport:
         errors=errors,
         warnings=[
             *dataset.warnings,
+            *(
+                [f"Images of more than 8 bits are read with {settings.measured_range[1]:g} as white"]
+                if settings.measured_range
+                else []
+            ),
             *dim_domains({sample: image.brightest for sample, image in images.items()}),
             *missing_classes(dataset, split),
             *small_validation(split),
@@ -141,9 +148,11 @@ def _tile(image: Image.Image) -> Image.Image:
 
 
 def dim_domains(brightest: dict[Sample, int]) -> Iterator[str]:
-    """`brightest` is 0 for all but 16-bit images."""
+    """`brightest` is 0 for all but 16-bit images that are read without a range."""
     by_domain = {sample.domain: brightest[sample] for sample in sorted(brightest, key=brightest.__getitem__)}
-    yield from (dim_warning(domain, value) for domain, value in sorted(by_domain.items()) if 0 < value < DIM)
+    for domain, value in sorted(by_domain.items()):
+        if 0 < 4 * value <= WHITE:
+            yield f"{domain}: its 16-bit values end at {value}, so it is read nearly black. See --data.value_range"
 
 
 def missing_classes(dataset: Dataset, split: Split) -> Iterator[str]:
@@ -171,7 +180,7 @@ def small_validation(split: Split) -> Iterator[str]:
 
 
 def _classes(names: list[str]) -> str:
-    return f"the class{'es' * (len(names) > 1)} {first_few(names, 10).replace('; ', ', ')}"
+    return f"the class{'es' if len(names) > 1 else ''} {first_few(names, 10).replace('; ', ', ')}"
 
 
 def plot_contact_sheet(

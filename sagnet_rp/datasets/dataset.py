@@ -26,12 +26,31 @@ ROLES: dict[str, Role] = {
     "validation": "val",
     "crossval": "val",
     "test": "test",
+    "testing": "test",
 }
+OWN_TEST = " (test)"
+"""Ends the name under which a source's own test images are scored."""
+
+
+def role_of(folder: str) -> Role | None:
+    """Of a name such as `Training`, `test_set` or `seg_train`."""
+    words = [word for word in re.split(r"[\W_]+", folder.lower()) if word not in ("", "set", "data", "images", "seg")]
+    return ROLES.get(words[0].removesuffix("set")) if len(words) == 1 else None
+
+
+def whole_number(name: str) -> str:
+    """A spreadsheet or pandas may have written 17 as 17.0."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+
+
+def group_key(name: str) -> str:
+    """Equal for all spellings of a group's name."""
+    return re.sub(r"^0+(?=\d+$)", "", whole_number("".join(name.casefold().split())))
 
 
 def plain_name(name: str) -> str:
     """A domain's or class's name as text that any file can hold: a byte that is not UTF-8 is spelled as `\\xe9`."""
-    return canonical(name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+    return canonical(name.encode(errors="surrogateescape").decode(errors="backslashreplace")).strip() or name
 
 
 class Sample(NamedTuple):

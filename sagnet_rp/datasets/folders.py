@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
-from sagnet_rp.datasets.dataset import ROLES, Dataset, Role, Sample, plain_name
+from sagnet_rp.datasets.dataset import Dataset, Role, Sample, plain_name, role_of
 from sagnet_rp.datasets.lists import apply_split_lists, read_csv_index
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.text import canonical
-from sagnet_rp.files.walk import SUFFIXES, is_junk, real_path, subfolders, walk
+from sagnet_rp.files.walk import SUFFIXES, is_junk, passed_over, real_path, subfolders, walk
 from sagnet_rp.settings.data import Columns
 
 WRAPPERS = ("images", "kfold")  # folders that only hold the domains
@@ -29,12 +29,14 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
 
     images = _domains_folder(root)
     reader = _Reader(images)
-    homes = _class_homes(subfolders(images))
-    for domain, home in homes.items():
-        reader.read_domain(domain, home)
-    if flat := not reader.samples:
+    parts = _top_splits(images)
+    homes = {folder: folder for folder in parts} if parts else _class_homes(subfolders(images))
+    for folder, home in homes.items():
+        reader.read_split(folder, parts[folder]) if parts else reader.read_domain(folder, home)
+    if not reader.samples:
         homes = {}
         reader.read_flat()
+    flat = {sample.domain for sample in reader.samples} == {ONLY_DOMAIN}
     if not reader.samples:
         raise UserError(f"{root}: found no images laid out as <domain>/<class>/*")
 
@@ -48,6 +50,7 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
     beside = {folder for place in (root, images) for folder in subfolders(place) if "list" in folder.name.lower()}
     dataset.warnings += [
         *reader.warnings(),
+        *passed_over(images),
         *loose_images({images, *homes, *homes.values()}),
         *unused_lists(around | beside | ({lists} if lists and read_lists else set()), used),
     ]
@@ -62,6 +65,20 @@ def _domains_folder(folder: Path) -> Path:
         if wraps and not _role_folders(child) and _holds_domains(child):
             return _domains_folder(child)
     return folder
+
+
+def _top_splits(images: Path) -> dict[Path, Role]:
+    """Folders such as `train` and `test` that lie where domains would, and hold classes or domains."""
+    folders = [folder for folder in subfolders(images) if any(map(_holds_images, subfolders(folder)))]
+    parts = {folder: role for folder in folders if (role := role_of(folder.name))}
+    if len({*parts.values()}) < min(2, len(folders)) or "train" not in parts.values():
+        return {}
+    if others := [folder.name for folder in folders if folder not in parts and folder.name.lower() != UNION]:
+        raise UserError(
+            f"{images} has the folders of a split ({first_few([folder.name for folder in parts])}) beside others "
+            f"({first_few(others)}). Move the split into a folder named for its domain, or rename its folders"
+        )
+    return parts
 
 
 def _holds_domains(folder: Path) -> bool:
@@ -85,7 +102,7 @@ def _class_homes(domains: list[Path]) -> dict[Path, Path]:
     alike = len(filled) > 1 and len({folder.name for inner in filled.values() for folder in inner}) == 1
     homes = {domain: domain for domain in domains}
     for domain, (first, *others) in filled.items():
-        wraps = first.name.lower() in INNER_WRAPPERS or (alike and first.name.lower() not in ROLES)
+        wraps = first.name.lower() in INNER_WRAPPERS or (alike and not role_of(first.name))
         if wraps and not others and any(map(_holds_images, subfolders(first))):
             homes[domain] = first
     return homes
@@ -95,12 +112,11 @@ def _holds_images(folder: Path) -> bool:
     return any(images for _, images in walk(folder))
 
 
-def _role_folders(domain: Path) -> dict[Role, Path]:
+def _role_folders(domain: Path) -> dict[Path, Role]:
     """`train`, `val` and `test` folders of classes. A class that happens to be called `train` is none."""
     folders = {folder.name.lower(): folder for folder in subfolders(domain) if folder.name.lower() != UNION}
-    if all(name in ROLES for name in folders) and any(map(subfolders, folders.values())):
-        return {ROLES[name]: folder for name, folder in folders.items()}
-    return {}
+    roles = {folder: role for name, folder in folders.items() if (role := role_of(name))}
+    return roles if len(roles) == len(folders) and any(map(subfolders, roles)) else {}
 
 
 class _Reader:
@@ -118,12 +134,20 @@ class _Reader:
     def read_domain(self, domain: Path, home: Path) -> None:
         name, level, before = plain_name(domain.name), "<domain>" / home.relative_to(domain), len(self.samples)
         if parts := _role_folders(home):
-            self.official[name] = {role: self._read_classes(folder, name) for role, folder in parts.items()}
+            for folder, role in parts.items():
+                self.official.setdefault(name, {}).setdefault(role, []).extend(self._read_classes(folder, name))
             level /= "<split>"
         else:
             self._read_classes(home, name)
         if len(self.samples) > before:
             self.levels.add(level / "<class>")
+
+    def read_split(self, folder: Path, role: Role) -> None:
+        has_domains = _holds_domains(folder)
+        for home in subfolders(folder) if has_domains else [folder]:
+            name = plain_name(home.name) if has_domains else ONLY_DOMAIN
+            self.official.setdefault(name, {}).setdefault(role, []).extend(self._read_classes(home, name))
+        self.levels.add(Path("<split>", "<domain>" if has_domains else "", "<class>"))
 
     def read_flat(self) -> None:
         self._read_classes(self.images, ONLY_DOMAIN)
@@ -151,11 +175,6 @@ class _Reader:
 
     def warnings(self) -> list[str]:
         found = [f"One folder is read twice, through a link: {first_few(self.twice, 2)}"] if self.twice else []
-        if all(sample.domain.lower() in ROLES for sample in self.samples):
-            found.append(
-                "Folders named for a split count as domains here. If they are the split of one domain, move them into "
-                "a folder of its name"
-            )
         if 2 * len(self.deeper) > len(self.samples):
             sample = min(self.deeper)
             found.append(

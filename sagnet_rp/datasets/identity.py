@@ -18,9 +18,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from sagnet_rp.datasets.dataset import Dataset, Sample
+from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.cache import file_sha256, survey
-from sagnet_rp.files.images import BRIGHTEST, ValueRange, read_image
+from sagnet_rp.files.depth import BRIGHTEST, ValueRange
+from sagnet_rp.files.images import read_image
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.threads import NAMED
 from sagnet_rp.settings.data import DataSettings
@@ -56,7 +58,7 @@ def examine(
         pixels = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:HASH]
         return json.dumps([file_sha256(path)[:HASH], pixels, thumbnail, image.info.get(BRIGHTEST, 0)])
 
-    answers = survey(paths, read, f"identity {value_range} {tolerate_truncated}", "Reading")
+    answers = survey(paths, read, f"identity 2 {value_range} {tolerate_truncated}", "Reading")
     return [Identity(*json.loads(answer)) if isinstance(answer, str) else answer for answer in answers]
 
 
@@ -126,3 +128,26 @@ def _alike(images: Sequence[Identity]) -> Iterator[tuple[int, int]]:
     for own, place in zip(*alike.nonzero(), strict=True):
         if not crowded[own] and not crowded[nearest[own, place]]:
             yield rows[own], rows[nearest[own, place]]
+
+
+def with_measured_range(dataset: Dataset, settings: DataSettings) -> DataSettings:
+    """Where no range is given, white is the top of the bits that the training images fill. A few may outshine it."""
+    if settings.value_range:
+        return settings
+    bits = {}
+    for domain, samples in make_split(dataset, settings).train.items():
+        found = examine([sample.path for sample in samples], None, settings.broken == "tolerate")
+        if tops := [one.brightest for one in found if isinstance(one, Identity) and one.brightest]:
+            bits[domain] = max(8, int(np.quantile(tops, 0.95, method="higher")).bit_length())
+    if not bits:
+        return settings
+    if max(bits.values()) - min(bits.values()) > 2:
+        raise UserError(
+            "the sources' images fill different numbers of bits "
+            f"({first_few([f'{n} in {d}' for d, n in bits.items()])}), "
+            "so some would be nearly black. Convert them to one depth, or name black and white with --data.value_range"
+        )
+    if max(bits.values()) == 16:
+        return settings
+    measured = 0.0, 2.0 ** max(bits.values()) - 1
+    return settings.model_copy(update={"value_range": measured, "measured_range": measured})

@@ -7,11 +7,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sagnet_rp.datasets.dataset import ROLES, Dataset, Role, Sample, plain_name
+from sagnet_rp.datasets.dataset import ROLES, Dataset, Role, Sample, group_key, plain_name, whole_number
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.text import canonical, column_key, read_csv, read_text
 from sagnet_rp.settings.data import Columns
 
+MISSING = re.compile(r"NA|#?[Nn]/[Aa]|NaN|nan|NULL|null|<NA>")
+"""What R, pandas, databases and spreadsheets write into an empty cell."""
+SAME = {"label": whole_number, "domain": whole_number, "group": group_key}
+"""Names with the same key are one, and take their first spelling."""
 REQUIRED = ("path", "label", "domain")
 Row = tuple[Sample, Role | None]
 FILE_NAME = re.compile(rf"(?P<domain>.+)_(?P<role>{'|'.join(ROLES)})(_kfold)?\.txt", re.IGNORECASE)
@@ -26,7 +30,9 @@ def read_csv_index(file: Path, columns: Columns) -> Dataset:
         raise UserError(f"{file}: {'none of its images has a label' if dataset.unlabelled else 'it lists no images'}")
     dataset.layout = f"{file}: {dataset.summary(f'the column {columns.domain!r}', f'the column {columns.label!r}')}"
     if counts := [f"{len(members)} of {domain}" for domain, members in dataset.unlabelled.items()]:
-        dataset.warnings.append(f"{file}: images without a label, which only adaptation uses: {first_few(counts)}")
+        dataset.warnings.append(
+            f"{file}: images whose label is blank or NA, which only adaptation uses: {first_few(counts)}"
+        )
     return dataset
 
 
@@ -41,9 +47,13 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
     names = {part: name for part, name in names.items() if part in REQUIRED or name != part or name not in required}
     rows: dict[str, Row] = {}
     problems, folder = [], _Folder(file.parent)
+    spelling: dict[tuple[str, str], str] = {}
     for line, cells in read_csv(file, required, advice).rows:
         try:
-            row = _row(defaultdict(str, {part: cells[name] for part, name in names.items()}), folder)
+            own = {part: "" if MISSING.fullmatch(cells[name]) else cells[name] for part, name in names.items()}
+            for part in own.keys() & SAME:
+                own[part] = spelling.setdefault((part, SAME[part](own[part])), own[part])
+            row = _row(defaultdict(str, own), folder)
             first = rows.setdefault(row[0].key, row)
             if (first[0], first[1] or "train") != (row[0], row[1] or "train"):
                 raise UserError(f"{row[0].key} is listed before, with other values")
@@ -96,7 +106,7 @@ class _Folder:
 
 def _row(cells: dict[str, str], folder: _Folder) -> Row:
     if blank := [name for name in ("path", "domain") if not cells[name]]:
-        raise UserError(f"no {blank[0]}")
+        raise UserError(f"no {blank[0]}, where NA counts as none")
     if cells["split"] and cells["split"].lower() not in ROLES:
         raise UserError(f"split is {cells['split'][:40]!r}; choose from train, val, test")
     relative = Path(cells["path"].replace("\\", "/"))

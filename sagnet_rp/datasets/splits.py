@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sagnet_rp.datasets.dataset import Dataset, Sample, plain_name
+from sagnet_rp.datasets.dataset import OWN_TEST, Dataset, Sample, plain_name
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.cache import short_hash
 from sagnet_rp.files.progress import notice
@@ -159,6 +159,12 @@ def _own_or_random_split(
         train[domain], val[domain] = _stratified(train[domain], settings, sides, pinned, groups)
 
     target = {domain: official.get(domain, {}).get("test") or dataset.by_domain[domain] for domain in targets}
+    if not targets:  # a source's own test images are all that there is to score
+        for domain in sources:
+            rest = {*official.get(domain, {}).get("test", [])} - {*train[domain], *val[domain]}
+            target |= (
+                {domain + OWN_TEST: sorted(one._replace(domain=domain + OWN_TEST) for one in rest)} if rest else {}
+            )
     return Split(train, val, target, "random" if unsplit == sources else "mixed" if unsplit else "official")
 
 

@@ -42,6 +42,7 @@ class Adaptation:
     """Of the run's labelled targets, where the images covered them. It is measured last, and decides nothing."""
 
 
+@torch.inference_mode(False)
 def adapt(run: StrPath, *paths: Paths, out: StrPath, device: str = "auto") -> Adaptation:
     """Write a new run to `out`, whose model is that of `run` fitted to the images in `paths`, files or folders."""
     folder, out = RunFolder.of(run), Path(out).expanduser()

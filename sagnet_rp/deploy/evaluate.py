@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from sagnet_rp.datasets.splits import members_of
 from sagnet_rp.deploy.run_data import StrPath, files_read_by, keep_calibration, open_run_data, unless_read_only
 from sagnet_rp.errors import UserError, first_few
@@ -22,9 +24,9 @@ from sagnet_rp.evaluation.predictions import (
     unseen_scores,
 )
 from sagnet_rp.files.cache import short_hash
-from sagnet_rp.files.figures import save_figure
+from sagnet_rp.files.figures import check_figure, save_figure
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.writing import refuse_overwriting, write_csv
+from sagnet_rp.files.writing import check_outputs, write_csv
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.runs.result import FurtherScores, read_result
 from sagnet_rp.runs.run import RunFolder
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
 
 FILES = {"plot": "confusion.png", "predictions": "predictions.csv", "report": "report.html"}
 KEPT_ROLES = ("held out", "after adapting")
-FIGURES = (".png", ".pdf", ".svg", ".svgz", ".eps", ".ps", ".jpg", ".jpeg", ".tif", ".tiff", ".webp")
+MARKS = {"predictions": "path,domain,role", "report": "data:image/svg+xml;base64"}
 
 
 @dataclass
@@ -80,6 +82,7 @@ class Evaluation:
         return pandas.DataFrame.from_dict(rows, orient="index").rename_axis("domain")
 
 
+@torch.inference_mode(False)  # the caller's would leave the saliency maps without gradients
 def evaluate(
     run: StrPath,
     *configs: Config,
@@ -102,8 +105,6 @@ def evaluate(
     audit, split, name = data.audit, data.audit.split, data.dataset.root.resolve().name
     if unknown := {sample.label for sample in members_of(split.val | split.target)} - set(model.classes):
         raise UserError(f"{data.dataset.root} has classes that {run} never learnt: {first_few(sorted(unknown))}")
-    if plot and Path(plot).suffix.lower() not in FIGURES:
-        raise UserError(f"--plot {plot}: the name must end in one of {', '.join(FIGURES)}")
     named = {key: Path(out).expanduser() / file for key, file in FILES.items()} if out else {}
     named |= {"plot": Path(plot).expanduser()} if plot else {}
     content = folder.inputs()["data"] if data.is_own else short_hash([data.dataset.fingerprint, data.dataset.contents])
@@ -111,8 +112,9 @@ def evaluate(
     home = folder.path if data.is_own and not asked.target else home
     paths = {key: home / file for key, file in FILES.items()} | named
     inputs = [*files_read_by(folder), *filter(None, [asked.root]), *(Path(one.path) for one in data.dataset.samples)]
-    for path in paths.values():
-        refuse_overwriting(path, inputs)
+    check_figure(paths["plot"], inputs, folder.path)
+    for key, mark in MARKS.items():
+        check_outputs([paths[key]], inputs, mark=mark, run=folder.path)
 
     val, target = (predictions_of(model, members_of(part), "Scoring") for part in (split.val, split.target))
     if split.val and not data.is_own:

@@ -16,7 +16,7 @@ from sagnet_rp.deploy.run_data import StrPath, calibration_of, files_read_by
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.formats import FORMAT
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.writing import atomic, refuse_overwriting, write_json
+from sagnet_rp.files.writing import atomic, check_outputs, write_json
 from sagnet_rp.models.backbones import size_arguments
 from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.runs import migrate
@@ -50,10 +50,10 @@ def export(
     elsewhere = out.resolve() != folder.path.resolve()
     if elsewhere and RunFolder(out).record.exists():
         raise UserError(f"{out} is another run's folder: choose another --out")
-    if not overwrite and (taken := [file for file in files if file.exists()]):
+    stale = [file for kind in KINDS if (file := out / f"model.{kind}") not in files]
+    if not overwrite and (taken := [file for file in (*files, *stale) if file.exists()]):
         raise UserError(f"{taken[0]} exists: choose another --out, or give --overwrite")
-    for file in files:
-        refuse_overwriting(file, [folder.selected, *files_read_by(folder)])
+    check_outputs([*files, *stale], [folder.selected, *files_read_by(folder)], mark="sagnet_rp_format", run=folder.path)
 
     described = timm_config(model)
     metadata = {
@@ -73,6 +73,8 @@ def export(
         if "onnx" in kinds:
             _write_onnx(model, partials[".onnx"], metadata)
         write_json(partials[".json"], described)
+        for file in stale:
+            file.unlink(missing_ok=True)
     if elsewhere:
         migrate.clear_export(out)
     return Exported(out, files, calibration is not None)

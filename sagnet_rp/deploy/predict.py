@@ -8,7 +8,7 @@ from sagnet_rp.deploy.run_data import Paths, StrPath, calibration_of, files_read
 from sagnet_rp.errors import UserError
 from sagnet_rp.evaluation.calibration import Calibration, Inspection, Oddity
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.writing import refuse_overwriting, write_csv
+from sagnet_rp.files.writing import check_outputs, write_csv
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.runs.run import RunFolder
 
@@ -77,7 +77,8 @@ def predict(
     files, folder, trust = images_in(paths), RunFolder.of(run), trust or max_error is not None
     model = folder.model(pick_device(device))
     if csv:
-        refuse_overwriting(Path(csv).expanduser(), [*files, folder.selected, *files_read_by(folder)])
+        inputs = [*files, *files_read_by(folder)]
+        check_outputs([Path(csv).expanduser()], inputs, [".csv"], "path,label,probability", folder.path)
     calibration = calibration_of(folder, model, required=trust)
 
     seen = Inspection(model, files, "Predicting")

@@ -14,6 +14,7 @@ from sagnet_rp.datasets.splits import Split, choose_domains, members_of
 from sagnet_rp.errors import UserError, describe
 from sagnet_rp.evaluation.calibration import Calibration, calibrate, read_calibration
 from sagnet_rp.evaluation.predictions import predictions_of
+from sagnet_rp.files.formats import EXPORTED
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.walk import find_images
 from sagnet_rp.models.classifier import Classifier
@@ -122,7 +123,8 @@ def files_read_by(folder: RunFolder) -> list[Path]:
     if not folder.record.exists():
         return []
     settings = folder.settings()
-    return [*filter(None, [settings.data.root]), Path(settings.model.weights).expanduser()]
+    weights = Path(settings.model.weights).expanduser()
+    return [*filter(None, [settings.data.root]), weights, weights / EXPORTED]
 
 
 @contextmanager

@@ -96,7 +96,7 @@ def calibrate(model: Classifier, val: Predictions) -> Calibration:
 
 
 def fit_calibration(logits: Tensor, labels: Tensor, structures: Tensor) -> Calibration:
-    logits = logits.double().nan_to_num(0, 0, 0)
+    logits = logits.double()
     temperature = fit_temperature(logits, labels)
     confidence, wrong = (logits / temperature).softmax(1).amax(1), logits.argmax(1) != labels
     familiar_logit = _threshold(logits.amax(1), int(UNFAMILIAR_SHARE * len(labels)))
@@ -177,7 +177,7 @@ class Inspection:
                     yield view
 
         def batches(views: Iterator[Tensor]) -> Iterator[Tensor]:
-            while batch := list(islice(views, BATCH)):
+            while batch := list(islice(views, model.preprocessing.at_once(BATCH))):
                 structures.append(structure(stacked := torch.stack(batch)))
                 yield stacked
 

@@ -44,8 +44,8 @@ class Reliability(NamedTuple):
 
 
 def reliability(confidence: Tensor, right: Tensor) -> Reliability:
-    bins = (confidence.nan_to_num() * BINS).long().clamp(max=BINS - 1)
-    images, *sums = (bins.bincount(part.double()) for part in (torch.ones_like(bins), confidence.nan_to_num(), right))
+    bins = (confidence * BINS).long().clamp(max=BINS - 1)
+    images, *sums = (bins.bincount(part.double()) for part in (torch.ones_like(bins), confidence, right))
     used = images > 0
     return Reliability(images[used], *(total[used] / images[used] for total in sums))
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from sagnet_rp.datasets.dataset import Sample
+from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import track
 from sagnet_rp.models.classifier import BATCH, Classifier, run_network
 from sagnet_rp.settings.loading import Tree
@@ -76,13 +77,17 @@ def predictions_of(
         found = model.encoder(paths)
     else:
         views = model.preprocessing.views(paths, BATCH) if views is None else views
-        views = track(views, description, -(-len(paths) // BATCH)) if description else views
+        views = (
+            track(views, description, -(-len(paths) // model.preprocessing.at_once(BATCH))) if description else views
+        )
         needed = features or model.precision != "float32"
         forward = model.with_features if needed else lambda images: (model(images), images.new_empty(len(images), 0))
         logits, taken = run_network(model, forward, model.preprocessing, views, precision or model.precision)
         found = taken if model.precision != "float32" and len(taken) else None
     if found is not None:  # a head that was fitted to half-precision features still works in float32
         logits, taken = linear(found, model.head.weight.cpu(), model.head.bias.cpu()), found
+        if not logits.isfinite().all():
+            raise UserError("the model's classifier gives outputs that are not finite")
     logits, taken = logits.view(len(samples), len(model.classes)), taken if features else taken[:, :0]
     return Predictions(samples, labels_of(samples, model.classes), logits, taken)
 

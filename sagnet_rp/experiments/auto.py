@@ -25,7 +25,7 @@ from sagnet_rp.experiments.cross_validation import AutoResult, Candidate, Compar
 from sagnet_rp.files.cache import short_hash
 from sagnet_rp.files.formats import as_record, read_json
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.writing import write_json
+from sagnet_rp.files.writing import check_outside, write_json
 from sagnet_rp.hardware import autocast, pick_precision
 from sagnet_rp.models.backbones import empty_backbone
 from sagnet_rp.models.classifier import Classifier
@@ -97,8 +97,7 @@ def auto(
     if not 0 < minutes < float("inf"):
         raise UserError(f"--minutes must be a number above 0, not {brief(minutes)}")
     budget, folder = Budget(minutes), Path(out).expanduser()
-    if folder.resolve().is_relative_to(Path(root).expanduser().resolve()):
-        raise UserError(f"--out: {folder} lies inside {root}, where it would be read as data. Choose a folder outside")
+    check_outside(folder, Path(root).expanduser())
     plans = _plans(candidates, configs, as_overrides(settings) | {"data.root": root, "out": folder})
     request = {"minutes": minutes, "candidates": list(plans)}
     request |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in _identity(plan).items()}

@@ -1,104 +1,28 @@
 """The one image reader: any ordinary image becomes upright 8-bit RGB."""
 
 import io
+import math
 import re
-import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
-import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from pi_heif import register_heif_opener
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.progress import notice
+from sagnet_rp.files.depth import DeepFile, ValueRange, of_pillow, open_deep, to_eight_bits
 from sagnet_rp.files.threads import reserve_pixels
-from sagnet_rp.files.walk import SUFFIXES, find_images
 
-ValueRange = tuple[float, float]
-WHITE = 65535
-DIM = 2**14  # cameras and scanners store 10, 12 or 14 bits in 16
-BRIGHTEST = "brightest 16-bit value"  # a key of `Image.info`, where no range was given
-OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-told_of_dim = threading.Lock()  # taken by the first image that is dim, so that a folder of them gives one notice
 PNG_START, JPEG_START, JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9"
 PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 JPEG_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xef\xfe])")
 ORIENTATION_KEYS = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # of `Image.info`
 START_OF_SCAN, FIRST_NOTE = 0xDA, 0xE0
-__all__ = ["SUFFIXES", "find_images", "image_size", "read_image", "upright_rgb"]
 
 T = TypeVar("T")
-Opener = Callable[[], ImageFile.ImageFile]
+register_heif_opener()
 MAX_ASPECT = 500  # evaluation enlarges the shorter side, so a thin strip costs far more than its own pixels
-TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-
-def is_deep_grey(image: Image.Image) -> bool:
-    return image.mode.startswith("I") or image.mode == "F"
-
-
-def has_deep_colour(image: ImageFile.ImageFile) -> bool:
-    """Of a file that is not yet loaded. Pillow keeps only the high byte of 16-bit colour."""
-    return bool(image.tile) and _raw_mode(image.tile[0].args)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")
-
-
-def _raw_mode(args: object) -> str:
-    return str(args[0] if isinstance(args, tuple) and args else args)
-
-
-def join_low_bytes(
-    high: Image.Image, again: ImageFile.ImageFile, load: Callable[[ImageFile.ImageFile], None]
-) -> np.ndarray:
-    """The 16-bit values. Decoding the file `again` in the opposite byte order gives the bytes that `high` lacks."""
-    mode = _raw_mode(again.tile[0].args)
-    mode = mode[:-1] + OTHER_BYTE[mode[-1]]
-    again.tile = [t._replace(args=(mode, *t.args[1:]) if isinstance(t.args, tuple) else mode) for t in again.tile]
-    load(again)
-    return np.asarray(high)[..., :3].astype(np.uint16) << 8 | np.asarray(again)[..., :3]
-
-
-def dim_warning(name: object, brightest: int) -> str:
-    return (
-        f"{name}: 16-bit values that end at {brightest} reach the network as 0 to {round(brightest / 257)} of 255. "
-        f"Name black and white when you train, such as --data.value_range 0 {2 ** brightest.bit_length() - 1}"
-    )
-
-
-def to_eight_bits(
-    image: Image.Image, colour: np.ndarray | None, value_range: ValueRange | None, name: object
-) -> Image.Image:
-    """Scale a grey image's values, or `colour`. Those beyond a given range become black or white."""
-    values = np.array(image if colour is None else colour, dtype=np.float32)
-    low, high = float(values.min()), float(values.max())
-    black, white = value_range or (0, 1 if image.mode == "F" else WHITE)
-    if np.isnan(low):
-        raise UserError("some of its values are not numbers")
-    if value_range is None:
-        if low < black or high > white:
-            raise UserError(f"its values run from {low:g} to {high:g}: name black and white with --data.value_range")
-        if white == WHITE:
-            image.info[BRIGHTEST] = int(high)
-            if 0 < high < DIM and told_of_dim.acquire(blocking=False):
-                notice(dim_warning(name, int(high)))
-        if colour is not None:
-            return image
-    values -= black
-    values *= 255 / (white - black)
-    scaled = Image.fromarray(np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8))
-    scaled.info = {key: value for key, value in image.info.items() if key != "transparency"}
-    if image.mode == "RGBA":
-        scaled.putalpha(image.getchannel("A"))
-    return scaled
 
 
 class Bare(NamedTuple):
@@ -153,10 +77,11 @@ def _bare_jpeg(content: bytes, ending: bytes) -> Bare:
 def image_size(path: Path) -> tuple[int, int]:
     """Upright (width, height), without decoding the image."""
 
-    def measure(opener: Opener) -> tuple[int, int]:
-        image = opener()
-        on_its_side = image.format != "TIFF" and orientation(image) >= 5  # Pillow turns a TIFF itself
-        return (image.height, image.width) if on_its_side else image.size
+    def measure(image: ImageFile.ImageFile | DeepFile) -> tuple[int, int]:
+        if not isinstance(image, DeepFile) and image.format == "TIFF":  # Pillow turns it itself
+            return image.size
+        turn = image.orientation if isinstance(image, DeepFile) else orientation(image)
+        return image.size[::-1] if turn >= 5 else image.size
 
     return _from_file(path, measure)
 
@@ -164,42 +89,47 @@ def image_size(path: Path) -> tuple[int, int]:
 def read_image(path: Path, value_range: ValueRange | None = None, tolerate_truncated: bool = False) -> Image.Image:
     """A file as `upright_rgb` gives it. One that is cut short is refused, or else read as far as it goes."""
 
-    def decode(opener: Opener) -> Image.Image:
-        image = opener()
-        reserve_pixels(image.width * image.height)
-        deep = has_deep_colour(image)
+    def decode(image: ImageFile.ImageFile | DeepFile) -> Image.Image:
+        reserve_pixels(image.size[0] * image.size[1])
+        if isinstance(image, DeepFile):
+            return _turned(to_eight_bits(image, value_range), image.orientation).convert("RGB")
         _load(image, tolerate_truncated)
-        if not deep:
-            return upright_rgb(image, value_range, path)
-        values = join_low_bytes(image, opener(), lambda again: _load(again, tolerate_truncated))
-        return upright_rgb(to_eight_bits(image, values, value_range, path))
+        return upright_rgb(image, value_range)
 
     return _from_file(path, decode, JPEG_END if tolerate_truncated else b"")
 
 
-def upright_rgb(image: Image.Image, value_range: ValueRange | None = None, name: object = "An image") -> Image.Image:
+def upright_rgb(image: Image.Image, value_range: ValueRange | None = None) -> Image.Image:
     """Upright 8-bit RGB, with transparency laid over white. `value_range` is black and white at more than 8 bits."""
     image.load()
-    if turn := TURNS.get(orientation(image)):
-        image = image.transpose(turn)
-        image.info = {key: value for key, value in image.info.items() if key not in ORIENTATION_KEYS}
-    if is_deep_grey(image):
-        image = to_eight_bits(image, None, value_range, name)
+    turn, deep = orientation(image), of_pillow(image)
+    image = _turned(to_eight_bits(deep, value_range) if deep else image, turn)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _from_file(path: Path, read: Callable[[Opener], T], jpeg_ending: bytes = b"") -> T:
+def _turned(image: Image.Image, turn: int) -> Image.Image:
+    """Pillow gets the one tag alone, since it would trip over damage in the others."""
+    if turn == 1:
+        return image
+    bare = image.copy()
+    bare.info = {key: value for key, value in image.info.items() if key not in ORIENTATION_KEYS}
+    bare.getexif()[ExifTags.Base.Orientation] = turn
+    ImageOps.exif_transpose(bare, in_place=True)
+    return bare
+
+
+def _from_file(path: Path, read: Callable[[ImageFile.ImageFile | DeepFile], T], jpeg_ending: bytes = b"") -> T:
     """What `read` makes of the file; if Pillow stumbles, of the file without its metadata."""
     try:
         with path.open("rb") as file:
             try:
-                return read(lambda: _open(file))
+                return read(_open(file))
             except Exception:
                 if (bare := without_metadata(file, jpeg_ending)) is None:
                     raise
-            return read(lambda: _open(io.BytesIO(bare.content), bare.exif))
+            return read(_open(io.BytesIO(bare.content), bare.exif))
     except Image.UnidentifiedImageError:
         reason = "not an image in a known format" if path.stat().st_size else "the file is empty"
     except Image.DecompressionBombError:
@@ -213,18 +143,29 @@ def _from_file(path: Path, read: Callable[[Opener], T], jpeg_ending: bytes = b""
     raise UserError(f"{path}: {reason}")
 
 
-def _open(file: BinaryIO, exif: bytes | None = None) -> ImageFile.ImageFile:
-    image = Image.open(file)
+def _open(file: BinaryIO, exif: bytes | None = None) -> ImageFile.ImageFile | DeepFile:
+    image = open_deep(file) or Image.open(file)
+    width, height = image.size
+    if width * height > 2 * (Image.MAX_IMAGE_PIXELS or math.inf):
+        raise Image.DecompressionBombError
     if max(image.size) > MAX_ASPECT * min(image.size):
-        raise UserError(f"{image.width} x {image.height} px is thinner than the limit of {MAX_ASPECT} to 1; crop it")
-    if exif:
-        image.info["exif"] = exif
+        raise UserError(f"{width} x {height} px is thinner than the limit of {MAX_ASPECT} to 1; crop it")
+    if isinstance(image, DeepFile):
+        file.seek(0)
+        is_png = file.read(len(PNG_START)) == PNG_START
+        return image._replace(orientation=orientation(_with_exif(Image.open(file), exif))) if is_png else image
     if image.format == "TIFF":  # loading would parse these, and fail on a bad one
         if not isinstance(image.info.get("xmp", b""), bytes):
             del image.info["xmp"]
         tags = image.getexif()
         for pointer in {ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo, ExifTags.IFD.Interop} & {*tags}:
             del tags[pointer]
+    return _with_exif(image, exif)
+
+
+def _with_exif(image: ImageFile.ImageFile, exif: bytes | None) -> ImageFile.ImageFile:
+    if exif:
+        image.info["exif"] = exif
     return image
 
 

@@ -6,11 +6,12 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.formats import RECORD
 
 
 @contextmanager
@@ -37,10 +38,40 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output that is one of the command's inputs, under any name."""
-    if out.exists() and (same := next((path for path in inputs if path.exists() and out.samefile(path)), None)):
-        raise UserError(f"writing {out} would overwrite the input {same}: choose another place")
+def check_outputs(
+    outputs: Iterable[Path],
+    inputs: Iterable[Path] = (),
+    suffixes: Collection[str] = (),
+    mark: str = "",
+    run: Path | None = None,
+) -> None:
+    """The one rule for every file that a user names: it may replace only an earlier output of its own kind.
+
+    So it is no input under any name, and no file of a run other than `run`. Where such outputs always hold a `mark`,
+    a file without it is someone else's.
+    """
+    existing = {}
+    for path in outputs:
+        if suffixes and path.suffix.lower() not in suffixes:
+            raise UserError(f"{path}: the name must end in one of {', '.join(sorted(suffixes))}")
+        if path.is_dir():
+            raise UserError(f"{path} is a folder: give a file's name")
+        if path.exists():
+            existing[path.stat().st_dev, path.stat().st_ino] = path
+    for path in inputs if existing else ():
+        if path.exists() and (same := existing.get((path.stat().st_dev, path.stat().st_ino))):
+            raise UserError(f"writing {same} would overwrite the input {path}: choose another place")
+    for path in existing.values():
+        owner = next((folder for folder in path.resolve().parents if (folder / RECORD).exists()), None)
+        if owner and (owner != run.resolve() if run else not mark):
+            raise UserError(f"{path} belongs to the run {owner}: choose another place")
+        if mark and mark.encode() not in path.read_bytes():
+            raise UserError(f"{path} exists, and is no earlier output of this kind: choose another place, or delete it")
+
+
+def check_outside(out: Path, dataset: Path) -> None:
+    if dataset.is_dir() and out.resolve().is_relative_to(dataset.resolve()):
+        raise UserError(f"--out: {out} lies inside {dataset}, where it would be read as data. Choose a folder outside")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -62,6 +93,7 @@ def _line(row: Sequence[object]) -> str:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    check_outputs([path], mark=",".join(header[:3]))
     write_text(path, csv_text(header, rows))
 
 

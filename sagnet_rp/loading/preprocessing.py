@@ -12,9 +12,12 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import InterpolationMode, center_crop, resize
 
+from sagnet_rp.files.depth import tell_if_dim
 from sagnet_rp.files.images import read_image, upright_rgb
 from sagnet_rp.files.threads import read_each
 from sagnet_rp.settings.data import DataSettings
+
+BATCH_PIXELS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -57,15 +60,19 @@ class Preprocessing:
         if isinstance(image, Image.Image):
             upright = upright_rgb(image, self.value_range)
         else:
-            upright = read_image(Path(image), self.value_range, self.tolerate_truncated)
+            upright = tell_if_dim(read_image(Path(image), self.value_range, self.tolerate_truncated), image)
         sides = [self.size] * 2 if self.crop is None else [self.shorter_side]
         upright = resize(upright, sides, InterpolationMode(self.interpolation))
         return torch.from_numpy(np.array(center_crop(upright, [self.size] * 2)))
 
+    def at_once(self, wanted: int) -> int:
+        """Large inputs go in smaller batches."""
+        return max(1, min(wanted, BATCH_PIXELS // self.size**2))
+
     def views(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:
         """Batches of views, read on several threads."""
         views = read_each(self.view, paths)
-        while batch := list(islice(views, batch_size)):
+        while batch := list(islice(views, self.at_once(batch_size))):
             yield torch.stack(batch)
 
     def to_input(self, views: Tensor) -> Tensor:

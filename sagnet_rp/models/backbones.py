@@ -1,6 +1,6 @@
 """Backbones by name, with their starting weights."""
 
-import warnings
+import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -18,7 +18,8 @@ from torchvision import models
 
 from sagnet_rp.errors import UserError, about, first_few, first_line
 from sagnet_rp.files.progress import notice
-from sagnet_rp.models.weights import Weights, weights_file
+from sagnet_rp.files.text import read_text
+from sagnet_rp.models.weights import Weights, described, weights_file
 from sagnet_rp.settings.model import ModelSettings
 
 WEIGHTS = models.AlexNet_Weights.IMAGENET1K_V1
@@ -90,6 +91,21 @@ def check_backbone(name: str) -> None:
         )
     if tag and name not in (known := timm.list_pretrained(f"{architecture}.*")):
         raise UserError(f"model.backbone: {architecture} has no weights {tag!r}; choose from {', '.join(known)}")
+
+
+def exact_name(name: str, file: Path | None = None) -> str:
+    """timm's QuickGELU twin of a CLIP, where its config or the files beside the weights say that they need it."""
+    architecture, tag = split_model_name_tag(name)
+    twin = architecture.replace("_clip_", "_clip_quickgelu_")
+    if twin == architecture or not timm.is_model(twin):
+        return name
+    if file and (own := described(file).backbone):  # a run of ours keeps what it was trained with
+        return own if own.startswith(twin) else name
+    said = " ".join(read_text(config) for config in file.parent.glob("*config.json")) if file else ""
+    said += str(pretrained_config(name).get("notes"))
+    if not re.search(r'natively QuickGELU|_quickgelu_|"quick_gelu":\s*true', said):
+        return name
+    return f"{twin}.{tag}" if f"{twin}.{tag}" in timm.list_pretrained(f"{twin}.*") else twin
 
 
 def check_patches(backbone: Any, size: int) -> None:
@@ -179,9 +195,6 @@ def pretrained_backbone(name: str, size: int, dropout: float, alternative: str) 
     """With the classifier that it came with. `alternative` says how to give a local file instead."""
     config = pretrained_config(name)
     is_openai = name.startswith("vit_") and config.get("tag") == "openai"
-    if is_openai and "quickgelu" not in name:
-        exact = name.replace("_clip_", "_clip_quickgelu_")
-        warnings.warn(f"OpenAI trained {name} with QuickGELU: {exact} gives its true features", stacklevel=2)
     try:
         if name == "alexnet":
             return _alexnet(WEIGHTS.get_state_dict(check_hash=True, weights_only=True), dropout)

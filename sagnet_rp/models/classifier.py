@@ -86,6 +86,10 @@ def run_network(
             found = forward(preprocessing.to_input(batch.to(like.device)).to(dtype))
             outputs.append([part.flatten(1).to("cpu", dtype, copy=True) for part in found])  # a token is a view of all
     logits, features = zip(*outputs or [[torch.empty(0, 0)] * 2], strict=True)
+    if not all(part.isfinite().all() for part in (*logits, *features)):
+        raise UserError(
+            "the model gives outputs that are not finite: its training has diverged, or its weights are damaged"
+        )
     return torch.cat(logits), torch.cat(features)
 
 

@@ -100,7 +100,7 @@ class Probe:
         self.offsets = linear(z, self.space.weight, self.space.bias).T.contiguous()
         self.centre = None if start else self.shares @ z
         z = z if self.centre is None else z - self.centre
-        variances, axes = torch.linalg.eigh(z.T @ (self.shares[:, None] * z))
+        variances, axes = (part.to(z) for part in torch.linalg.eigh((z.T @ (self.shares[:, None] * z)).double()))
         free = z.new_ones(0 if start else 1)  # the bias, as the weight of a constant input
         self.inputs = torch.cat([z, free.expand(len(z), -1)], 1)
         self.held = torch.cat([torch.ones_like(variances), 0 * free])

@@ -11,6 +11,8 @@ from sagnet_rp.errors import UserError
 from sagnet_rp.models.probe import FeatureHead
 
 DEFAULT_STRIDE = 8
+STEM = 0
+"""The place after a ResNet's max pool, or after a ViT's patch embedding."""
 VIT_STEM = ("patch_embed", "pos_drop", "patch_drop", "norm_pre")
 
 
@@ -45,6 +47,11 @@ def find_cut(backbone: Any, stride: int, setting: str) -> Cut:
         cuts = {}
     if not cuts:
         raise _cannot_split(backbone)
+    if stride == STEM:
+        first, is_vit = next(iter(cuts.values())), isinstance(backbone, VisionTransformer)
+        return first._replace(
+            module="patch_embed" if is_vit else "maxpool" if hasattr(backbone, "maxpool") else first.module
+        )
     if stride not in cuts:
         raise UserError(f"{setting}: {_name(backbone)} has no cut at {stride}; choose from {', '.join(map(str, cuts))}")
     return cuts[stride]

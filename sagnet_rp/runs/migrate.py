@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sagnet_rp.datasets.dataset import Dataset
     from sagnet_rp.runs.provenance import Provenance
 
-DEFAULTS = {"data.resize": "bilinear", "model.lora.probe_first": False}
+DEFAULTS = {"data.resize": "bilinear", "data.augment.flip": 0.5, "model.lora.probe_first": False}
 """Those of format 1 that have changed since. Add a default here before changing it."""
 CHECKPOINT: Tree = {"precision": "float32"}
 FIRST_LAYERS = "7533d07225b2e73244a9b8b4d66afb27ac795cf20b7beea8b18d4429bee62026"
@@ -43,7 +43,7 @@ def _inputs(stored: Mapping[str, str], settings: TrainSettings) -> dict[str, str
     inputs = {name: "version 1" if digest == FIRST_LAYERS else digest for name, digest in stored.items()}
     if settings.algorithm.class_name in BEFORE_DROPOUT and not _drops_features(settings):
         inputs["algorithm"] = "version 2"
-    return inputs
+    return inputs | ({"average": "version 1"} if settings.average.kind == "swad" else {})
 
 
 def _drops_features(settings: TrainSettings) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, get_args
 
-from sagnet_rp.datasets.dataset import Dataset, Sample
+from sagnet_rp.datasets.dataset import OWN_TEST, Dataset, Sample, group_key
 from sagnet_rp.datasets.identity import Identity, copy_sets, identify
 from sagnet_rp.datasets.splits import ByDomain, Split, make_split, members_of
 from sagnet_rp.errors import UserError
@@ -52,7 +52,7 @@ class Provenance:
         uses: dict[Use, Sequence[Sample]] = {"unlabelled": split.unlabelled, "val": members_of(split.val)}
         uses |= {"labelled": split.labelled, "train": members_of(split.train)}
         met = {
-            images[one].content: Met(use, one.domain, one.group and short_hash(one.group), *images[one][1:3])
+            images[one].content: Met(use, one.domain, one.group and short_hash(group_key(one.group)), *images[one][1:3])
             for use, samples in uses.items()
             for one in samples
         }
@@ -91,11 +91,12 @@ class Provenance:
         closest = dict(by_rank)
         copies = {sample: closest.get(number) for sample, number in zip(images, numbers[len(known) :], strict=True)}
         grouped = [(met.group, met.use) for _, met in by_rank]
-        grouped += [(short_hash(one.group), met.use) for one, met in copies.items() if met and one.group]
+        grouped += [(short_hash(group_key(one.group)), met.use) for one, met in copies.items() if met and one.group]
         groups = dict(sorted((pair for pair in grouped if pair[1] != "unlabelled"), key=lambda pair: RANK[pair[1]]))
         found = {}
         for sample, copy in copies.items():
-            uses = [copy.use if copy else None, groups.get(short_hash(sample.group)) if sample.group else None]
+            spellings = {sample.group, group_key(sample.group)} - {""}
+            uses = [copy.use if copy else None, *(groups.get(short_hash(name)) for name in spellings)]
             if any(uses):
                 found[sample] = Contact(max(filter(None, uses), key=RANK.__getitem__), copy)
         return found
@@ -105,7 +106,11 @@ class Provenance:
         copies = [contacts[one].copy for one in samples if one in contacts]
         learnt = [copy for copy in copies if copy and copy.use in ("train", "val")]
         sizes, here = (Counter(met.site for met in some) for some in (self.images.values(), {*learnt}))
-        if domain in self.sites or 2 * len(learnt) >= len(samples) or any(2 * here[s] >= sizes[s] for s in here):
+        if (
+            domain.removesuffix(OWN_TEST) in self.sites
+            or 2 * len(learnt) >= len(samples)
+            or any(2 * here[s] >= sizes[s] for s in here)
+        ):
             return "known site"
         if any(met.use in ("labelled", "unlabelled") for met in self.images.values()):
             return "after adapting"

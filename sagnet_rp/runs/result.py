@@ -21,6 +21,7 @@ WEB_DATA = re.compile(
     r"|^eva|^beit(v2|3)|^vit_pe_|^vitamin|radio|intern|tipsv2|merged\d|_m38m"
 )
 """Marks in timm's names, of such data or of a teacher that saw it."""
+WEB_FILE = re.compile(r"(?<![a-z])((meta|open)?clip|openai|laion|datacomp|dfn|webli|siglip|dinov[23]|swag)(?![a-z]{2})")
 
 
 class RunResult(BaseModel):
@@ -119,6 +120,8 @@ def read_further_scores(run: Path) -> list[FurtherScores]:
 def is_web_trained(backbone: str, weights: str = "pretrained") -> bool:
     """Such a model has seen sketches, paintings and perhaps a benchmark's own images, as ImageNet's have not.
 
-    `weights` is a result's tag, or the setting. For a local file these two names are all there is to go by.
+    `weights` is a result's tag, or the setting. Of a local file's name, only whole words count.
     """
-    return weights != "random" and any(WEB_DATA.search(name) for name in (backbone, weights))
+    is_tag = weights.partition(".")[0] == backbone.partition(".")[0]
+    in_weights = WEB_DATA.search(weights) if is_tag else WEB_FILE.search(weights.rpartition("/")[2].lower())
+    return weights != "random" and bool(WEB_DATA.search(backbone) or in_weights)

@@ -40,7 +40,7 @@ def make_trainer(
     with quiet_lightning():
         return Trainer(
             accelerator=device.type,
-            devices=[device.index] if processes == 1 and device.index is not None else settings.devices,
+            devices=settings.devices if device.index is None else [device.index + n for n in range(settings.devices)],
             num_nodes=settings.nodes,
             strategy="auto" if processes == 1 else "ddp",
             precision=LIGHTNING_PRECISION[precision],
@@ -52,7 +52,8 @@ def make_trainer(
             default_root_dir=(out or Path(os.devnull)) / "checkpoints" / "requeued",
             callbacks=callbacks,
             plugins=plugins,
-            benchmark=device.type == "cuda",
+            benchmark=device.type == "cuda" and not settings.deterministic,
+            deterministic=settings.deterministic or None,
             use_distributed_sampler=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

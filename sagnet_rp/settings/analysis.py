@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from sagnet_rp.settings.base import Settings, Several, UserPath
+from sagnet_rp.settings.base import Seed, Settings, Several, UserPath
 from sagnet_rp.settings.data import Columns
 
 Readout = Literal["auto", "direct", "imagenet_head", "triplet"]
@@ -66,7 +66,7 @@ class GapSettings(Settings):
     """Folds of the cross-validation."""
     svm_c: PositiveFloat = 0.01
     """The SVM's C, on standardised features."""
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Seed of the sample and of the folds."""
 
     @model_validator(mode="after")

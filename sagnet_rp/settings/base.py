@@ -13,6 +13,7 @@ from sagnet_rp.errors import brief
 NONE = ("none", "None", "null")
 T = TypeVar("T")
 Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 def _expand(path: Path) -> Path:

@@ -12,6 +12,12 @@ MAX_SIZE = 4096
 MAX_BATCH_PIXELS = 500_000_000
 
 
+def check_batch(images: int, side: int, advice: str) -> None:
+    if images * side**2 > MAX_BATCH_PIXELS:
+        limit = f"the limit of {MAX_BATCH_PIXELS // 10**6} megapixels"
+        raise UserError(f"a batch of {images:,} images at {side} px is beyond {limit}: {advice}")
+
+
 class StylizerSettings(Settings):
     """The style transfer behind `data.augment.stylized`."""
 
@@ -36,7 +42,7 @@ class AugmentSettings(Settings):
     """Range of the crop's width over its height."""
     crop_ratio_of: Literal["input", "file"] = "input"
     """Where evaluation squashes the whole image: measure that ratio after the squashing, or as DomainBed does."""
-    flip: Share = 0.5
+    flip: Share = 0.0
     """Probability of a horizontal flip."""
     brightness: NonNegativeFloat = 0.4
     """Colour jitter: brightness is scaled by 1 +- this."""
@@ -120,7 +126,10 @@ class DataSettings(Settings):
     resize: Literal["bilinear", "own"] = "own"
     """How evaluation interpolates: bilinearly, or in the way that the backbone's weights name as their own."""
     value_range: tuple[float, float] | None = None
-    """The values that are black and white in images of more than 8 bits: 0 4095 for 12 bits. By default all 16."""
+    """The values that are black and white in images of more than 8 bits: 0 4095 for 12 bits. By default as many bits
+    as the training images fill."""
+    measured_range: tuple[float, float] | None = None
+    """Set by train: the value_range that it took from the training images."""
     broken: Literal["refuse", "tolerate", "skip"] = "refuse"
     """tolerate reads what there is of an image that is cut short. skip leaves out all that cannot be read whole."""
     per_domain: PositiveInt = 32
@@ -158,11 +167,7 @@ class DataSettings(Settings):
         return self.eval_crop is None and self.augment.crop_ratio_of == "input"
 
     def check_batch(self, images: int) -> None:
-        if images * self.size**2 > MAX_BATCH_PIXELS:
-            raise UserError(
-                f"a batch of {images:,} images at {self.size} px is beyond the limit of {MAX_BATCH_PIXELS // 10**6} "
-                "megapixels: lower data.per_domain or data.size, and make up for it with trainer.accumulate"
-            )
+        check_batch(images, self.size, "lower data.per_domain or data.size, and make up for it with trainer.accumulate")
 
     @property
     def dataset_key(self) -> tuple[object, ...]:

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from sagnet_rp.settings.base import Settings, Share
+from sagnet_rp.settings.base import Seed, Settings, Share
+from sagnet_rp.settings.data import check_batch
 
 CropSide = Annotated[int, Field(ge=32, multiple_of=8)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -26,6 +27,7 @@ class CropSettings(Settings):
 
     @model_validator(mode="after")
     def _crops_fit(self) -> Self:
+        check_batch(2 * self.batch_size, self.resize, "lower crops.batch_size or crops.resize")
         if max(self.sides) > self.resize:
             raise ValueError(f"a crop of {max(self.sides)} px does not fit in images resized to {self.resize} px")
         return self
@@ -78,7 +80,7 @@ class DecoderSettings(Settings):
     """The transfer that the decoder is trained for."""
     steps: PositiveInt = 160_000
     """Optimizer steps."""
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Decides the first weights and every batch."""
     crops: CropSettings = CropSettings()
     loss: LossSettings = LossSettings()

@@ -229,6 +229,9 @@ def _settings(chosen: Chosen, flags: Tree, inherit: Callable[[str], Tree], sourc
         return validate(TrainSettings, _lay([*first, *start, *then, *(piece.tree for piece in changes)]), source)
 
     draft = settings_with([], {})
+    if draft.algorithm.class_name == "miro":  # the network that it stays near has the pretrained statistics
+        changes.insert(0, Piece("miro", "add-on", {"model.freeze_norm": True}, shipped=True))
+        draft = settings_with([], {})
     model, planned = draft.model, _lay([slots["tuning"].tree, *(piece.tree for piece in changes if piece.shipped)])
     found = [kind for kind, mark in KINDS.items() if re.search(mark, model.backbone)]
     found = [kind for kind in found if kind == "transformer" or model.weights != "random"]

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from sagnet_rp.settings.base import Settings, Several, Share, UserPath
+from sagnet_rp.settings.base import Seed, Settings, Several, Share, UserPath
 from sagnet_rp.settings.loading import validate
 from sagnet_rp.settings.rp import RPSettings
 
@@ -59,7 +59,7 @@ class StylizeSettings(Settings):
     """Blend the styles into one image, with these weights."""
     preserve_color: bool = False
     """Keep the content's colours."""
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Decides RP's matrices, the random styles, the noise that steps start from, and the positions AdaAttN samples."""
     size: PositiveInt | None = None
     """Resize the content's shorter side to this. By default it keeps its size."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from sagnet_rp.settings.analysis import ShapeBiasLogSettings
-from sagnet_rp.settings.base import Settings, Several, Share, UserPath
+from sagnet_rp.settings.base import Seed, Settings, Several, Share, UserPath
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import Tree, flatten
 from sagnet_rp.settings.model import ModelSettings
@@ -23,12 +23,14 @@ EXECUTION = (
     "data.name",
     "data.columns",
     "data.earlier",
+    "data.measured_range",
     "data.cache",
     "data.cache_limit_gb",
     "data.workers",
     "trainer.device",
     "trainer.precision",
     "trainer.compile",
+    "trainer.deterministic",
     "trainer.save_every",
     "trainer.log_every",
     "shape_bias",
@@ -135,6 +137,8 @@ class TrainerSettings(Settings):
     """auto is bf16 where the hardware has it natively, fp16 on an older GPU, and otherwise float32."""
     compile: bool = False
     """Use torch.compile."""
+    deterministic: bool = False
+    """On a GPU, take only kernels that give the same bits every time, so that resuming is exact. It is slower."""
 
 
 class AverageSettings(Settings):
@@ -164,7 +168,7 @@ class SelectionSettings(Settings):
 class TrainSettings(Settings):
     method: str = "sagnet"
     """The run's name in tables; by default its method's or its recipe's, with its add-ons."""
-    seed: NonNegativeInt = 0
+    seed: Seed = 0
     """Seed of the new weights, the batches and all noise."""
     out: UserPath | None = None
     """The run folder; by default runs/METHOD/TARGET/seedN."""
@@ -190,7 +194,8 @@ class TrainSettings(Settings):
     def protocol(self) -> Tree:
         """The settings that decide the result, under their dotted names."""
         unused = EXECUTION if self.model.tuning == "lora" else (*EXECUTION, "model.lora")
-        return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, unused)}
+        asked = {"data.value_range": None} if self.data.value_range == self.data.measured_range else {}
+        return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, unused)} | asked
 
     @property
     def processes(self) -> int:

@@ -11,10 +11,10 @@ from typing import Any, Protocol
 
 from sagnet_rp.errors import UserError, describe
 from sagnet_rp.files.progress import notice, progress
-from sagnet_rp.files.walk import SUFFIXES, find_images
-from sagnet_rp.files.writing import atomic
+from sagnet_rp.files.walk import SUFFIXES, UNREAD
+from sagnet_rp.files.writing import atomic, check_outputs
 from sagnet_rp.settings.style import StylizeSettings
-from sagnet_rp.stylization.images import check_suffix, file_bytes, refuse_to_overwrite, save_image
+from sagnet_rp.stylization.images import check_suffix, file_bytes, save_image
 from sagnet_rp.stylization.manifest import (
     Entry,
     Named,
@@ -30,8 +30,6 @@ from sagnet_rp.stylization.manifest import (
 
 UNRECORDED = {"device", "precision", "max_megapixels", "encoder", "decoder"}
 """Settings that a resumed job may change. The weights are recorded by their digests instead."""
-OTHER_IMAGES = {".heic", ".heif", ".jxl", ".dng", ".psd", ".svg"}
-"""Images in formats that are neither read nor written."""
 
 
 class Renderer(Protocol):
@@ -62,17 +60,14 @@ def run_job(
     blend = bool(stylizer.settings.style_weights)
     if blend and random_style:
         raise UserError("--style_weights blends the styles and --random_style picks one: give only one of the two")
-    if out.is_file() or (out.suffix.lower() in {*SUFFIXES, *OTHER_IMAGES, ".pdf"} and not out.is_dir()):
+    if out.is_file() or (out.suffix.lower() in {*SUFFIXES, *UNREAD, ".pdf"} and not out.is_dir()):
         return _one_image(stylizer, gather(content), gather(style), out, random_style)
-    for folder in filter(Path.is_dir, [*content, *style]):
-        if others := find_images(folder, OTHER_IMAGES):
-            notice(f"Images in other formats are left out, {len(others)} in all. Convert those like {others[0]}")
     return FolderJob(stylizer, out, overwrite).run(content, style, random_style)
 
 
 def _one_image(stylizer: Renderer, contents: Named, styles: Named, out: Path, random_style: bool) -> JobReport:
     check_suffix(out)
-    refuse_to_overwrite([*contents.values(), *styles.values()], [out])
+    check_outputs([out], [*contents.values(), *styles.values()])
     if random_style:
         tasks = random_pairs(contents, styles, stylizer.settings.seed, readable=lambda _: True)
     else:
@@ -109,7 +104,7 @@ class FolderJob:
         made = {self.out.resolve() / name for name in self.earlier}
         contents, styles = gather(content, made), gather(style, made)
         tasks = self._plan(contents, styles, random_style)
-        refuse_to_overwrite([*contents.values(), *styles.values()], [self.out / task.output for task in tasks])
+        check_outputs([self.out / task.output for task in tasks], [*contents.values(), *styles.values()])
         due = [task for task in tasks if self._is_due(task)]
         self.report.skipped = len(tasks) - len(due)
         with progress("Stylizing", len(tasks), self.report.skipped) as advance:

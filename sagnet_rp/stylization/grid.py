@@ -11,13 +11,13 @@ from PIL import Image
 from torch import Tensor
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.figures import new_figure, plain, save_figure
+from sagnet_rp.files.figures import check_figure, new_figure, plain, save_figure
 from sagnet_rp.files.progress import track
 from sagnet_rp.rp import RandomProjection, kurtosis
 from sagnet_rp.rp.matrices import OperatorCache
 from sagnet_rp.settings.rp import RPSettings
 from sagnet_rp.settings.style import StylizeSettings, variants
-from sagnet_rp.stylization.images import as_image, refuse_to_overwrite
+from sagnet_rp.stylization.images import as_image
 from sagnet_rp.stylization.manifest import gather
 from sagnet_rp.stylization.method import Encoded
 from sagnet_rp.stylization.stylizer import Stylizer
@@ -25,7 +25,6 @@ from sagnet_rp.stylization.stylizer import Stylizer
 DEFAULT_SIZE = 288
 """Large enough for 256 groups at rate 0.2."""
 MAX_ROWS = 64
-SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".pdf", ".svg")
 Cell = tuple[str, Image.Image]
 INCHES = 1.8
 
@@ -36,13 +35,11 @@ def style_grid(
     """Draw every content in every style, and give each input's kurtosis."""
     contents, styles = (list(gather(paths).values()) for paths in (content, style))
     grid = Grid(settings.model_copy(update={"size": settings.size or DEFAULT_SIZE}), comparison)
-    if out.suffix.lower() not in SUFFIXES:
-        raise UserError(f"{out} needs one of the suffixes {', '.join(SUFFIXES)}")
     if (count := len(contents) * len(styles) * len(grid.variants)) > MAX_ROWS:
         raise UserError(f"{len(contents)} contents and {len(styles)} styles make {count} rows; at most {MAX_ROWS} fit")
     if settings.style_weights:
         raise UserError("style-grid shows each style on its own, and takes no --style_weights")
-    refuse_to_overwrite([*contents, *styles], [out])
+    check_figure(out, [*contents, *styles])
     rows = [row for pair in track(list(product(contents, styles)), "Comparing") for row in grid.rows(*pair)]
     save_figure(image_sheet(rows), out, dpi=round(min(settings.size or DEFAULT_SIZE, 512) / INCHES))
     return {"out": str(out), "compare": comparison, "kurtosis": grid.kurtoses}

@@ -10,8 +10,9 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from sagnet_rp.errors import UserError
+from sagnet_rp.files.depth import tell_if_dim
 from sagnet_rp.files.images import image_size, read_image, upright_rgb
-from sagnet_rp.files.walk import SUFFIXES
+from sagnet_rp.files.walk import WRITTEN
 from sagnet_rp.files.writing import atomic
 
 AnyImage = str | PathLike[str] | Image.Image
@@ -29,7 +30,7 @@ def load_image(source: AnyImage, shorter: int | None, limit: float, flag: str = 
         image = upright_rgb(source)
         return as_tensor(image, _fitted(image.size, shorter, limit, "the image", flag))
     size = _fitted(image_size(Path(source)), shorter, limit, str(source), flag)
-    return as_tensor(read_image(Path(source)), size)
+    return as_tensor(tell_if_dim(read_image(Path(source)), source), size)
 
 
 def _fitted(size: tuple[int, int], shorter: int | None, limit: float, name: str, flag: str) -> tuple[int, int]:
@@ -52,8 +53,8 @@ def as_image(image: Tensor) -> Image.Image:
 
 
 def check_suffix(path: Path) -> None:
-    if path.suffix.lower() not in SUFFIXES:
-        raise UserError(f"{path} needs the suffix of an image: {', '.join(sorted(SUFFIXES))}")
+    if path.suffix.lower() not in WRITTEN:
+        raise UserError(f"{path} needs the suffix of an image: {', '.join(sorted(WRITTEN))}")
 
 
 def save_image(image: Image.Image, path: Path) -> None:
@@ -69,19 +70,6 @@ def file_bytes(image: Image.Image, path: Path) -> bytes:
     except (ValueError, RuntimeError, OSError) as error:  # a format's own limits, such as WebP's 16,383 px
         raise UserError(f"{path}: cannot write the image ({error})") from None
     return buffer.getvalue()
-
-
-def refuse_to_overwrite(inputs: list[Path], outputs: list[Path]) -> None:
-    """Files are compared by identity, which sees through links and through a file system that ignores case."""
-    existing = {_identity(path): path for path in outputs if path.exists()}
-    for path in inputs if existing else []:
-        if path.exists() and _identity(path) in existing:
-            raise UserError(f"{existing[_identity(path)]} would overwrite the input {path}. Choose another --out")
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
 
 
 def recolour(style: Tensor, content: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.formats import FORMAT, check_format
-from sagnet_rp.files.walk import SUFFIXES, find_images
+from sagnet_rp.files.walk import WRITTEN, find_images
 
 Named = dict[Path, Path]
 """Input files, under the relative names that they give to their outputs."""
@@ -49,7 +49,7 @@ def _real(file: Path) -> Path:
 
 
 def _writable(name: Path) -> Path:
-    return name if name.suffix.lower() in SUFFIXES else name.with_name(f"{name.name}.png")
+    return name if name.suffix.lower() in WRITTEN else name.with_name(f"{name.name}.png")
 
 
 def blended(contents: Named, styles: Named) -> list[Task]:

@@ -22,6 +22,7 @@ from sagnet_rp.files.walk import find_images
 from sagnet_rp.loading.batches import RawBatch, TrainingBatches
 from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.data import check_batch
 from sagnet_rp.settings.train import AdaptationSettings, TrainSettings
 
 SEED_OFFSET = 2**40  # so that no run's sources draw the same numbers
@@ -73,6 +74,9 @@ def with_new_site(run: TrainSettings, dataset: Dataset, split: Split, target: st
             "adaptation has no unlabelled images: give --adaptation.unlabelled FOLDER, a CSV with blank labels, "
             "or for a benchmark --adaptation.target_share 0.5"
         )
+    streams, sources = bool(labelled) + bool(unlabelled), len(split.train)
+    images = sources * run.data.share(sources) + streams * (settings.per_batch or run.data.per_domain)
+    check_batch(images, run.data.size, "lower adaptation.per_batch, data.per_domain or data.size")
     return replace(split, labelled=[*labelled.values()], unlabelled=unlabelled), read.broken
 
 

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -57,90 +58,108 @@ class WeightAverage(StepCallback):
 
 @dataclass
 class Stretch:
-    """The steps from one validation onwards."""
+    """Steps in a row, with the mean of their weights, and the validation loss at their end."""
 
     first: int
     last: int
     mean: list[Tensor]
-    losses: list[float] = field(default_factory=list)
-    marks: dict[int, tuple[int, list[Tensor]]] = field(default_factory=dict)
-    """By position in `losses`: the step and the mean at each validation with which the valley may yet end."""
-    closed: bool = False
+    loss: float = math.inf
+
+    def join(self, later: "Stretch") -> None:
+        self.mean = [mean.to(later.mean[0].device) for mean in self.mean]
+        torch._foreach_lerp_(self.mean, later.mean, (later.last - later.first + 1) / (later.last - self.first + 1))
+        self.last = later.last
 
 
 class Valley:
-    """Finds the valley as the losses come in, in memory that does not grow with the run.
+    """Finds the valley among the stretches between validations, in memory that does not grow with the run.
 
-    It opens at the first validation whose loss is the lowest of `converge`, from itself on. A loss is high when it
-    exceeds the mean of those by `tolerance`, and `patience` high losses in a row close it at the validation before.
+    It opens with the stretch whose loss is the lowest of `converge`, from itself on. A loss is high when it exceeds
+    the mean of those by `tolerance`. The stretches just before join unless they are high, as far back as the authors'
+    code looks. `patience` high losses in a row close the valley before the first of them.
     """
 
     def __init__(self, settings: AverageSettings) -> None:
         self.settings = settings
-        self.stretches: list[Stretch] = []
-        """Those that may turn out to be the valley, the earliest first."""
-
-    @property
-    def is_found(self) -> bool:
-        return bool(self.stretches) and len(self.stretches[0].losses) >= self.settings.converge
+        self.open: Stretch | None = None
+        """The steps since the last validation."""
+        self.waiting: list[Stretch] = []
+        """Before the valley is found, the last few stretches. After that, the high ones since its end, as one."""
+        self.found: Stretch | None = None
+        self.limit, self.highs = math.inf, 0
 
     def add(self, step: int, weights: Sequence[Tensor]) -> None:
-        for stretch in self.stretches:
-            if not stretch.closed:
-                stretch.last, stretch.mean = step, [mean.to(weights[0].device) for mean in stretch.mean]
-                torch._foreach_lerp_(stretch.mean, list(weights), 1 / (step - stretch.first + 1))
+        if self.open:
+            self.open.join(Stretch(step, step, list(weights)))
+        elif self.highs < self.settings.patience:
+            self.open = Stretch(step, step, [weight.clone() for weight in weights])
 
-    def observe(self, step: int, weights: Sequence[Tensor], loss: float) -> None:
-        if not self.is_found:
-            self.stretches.append(Stretch(step, step, [weight.clone() for weight in weights]))
-        elif self.stretches[0].closed:
+    def observe(self, loss: float) -> None:
+        if not (ended := self.open):
             return
-        for stretch in self.stretches:
-            stretch.marks[len(stretch.losses)] = step, [mean.to("cpu", copy=True) for mean in stretch.mean]
-            stretch.losses.append(math.inf if math.isnan(loss) else loss)
-        self.stretches = [s for s in self.stretches if s.losses[0] <= min(s.losses[: self.settings.converge])]
-        if self.is_found:
-            del self.stretches[1:]
-            self._look_for_end(self.stretches[0])
+        self.open, ended.mean = None, [mean.cpu() for mean in ended.mean]
+        ended.loss = math.inf if math.isnan(loss) else loss
+        if self.found:
+            return self._extend(self.found, ended)
+        converge = self.settings.converge
+        self.waiting = [*self.waiting, ended][-max(converge, self.settings.patience - 1) :]
+        earlier, latest = self.waiting[:-converge], self.waiting[-converge:]
+        if len(latest) == converge and latest[0].loss == min(one.loss for one in latest):
+            self.limit = (1 + self.settings.tolerance) * fmean(one.loss for one in latest)
+            low = [*takewhile(lambda one: one.loss <= self.limit, reversed(earlier))][::-1]
+            self.waiting, (self.found, *rest) = [], [*low, *latest]
+            for stretch in rest:
+                self._extend(self.found, stretch)
 
-    def _look_for_end(self, valley: Stretch) -> None:
-        limit = max((1 + self.settings.tolerance) * fmean(valley.losses[: self.settings.converge]), valley.losses[0])
-        low = max(position for position, loss in enumerate(valley.losses) if loss <= limit)
-        valley.marks = {low: valley.marks[low]}
-        if len(valley.losses) - 1 - low >= self.settings.patience:
-            (valley.last, valley.mean), valley.closed = valley.marks.pop(low), True
+    def _extend(self, found: Stretch, ended: Stretch) -> None:
+        if self.waiting:
+            self.waiting[0].join(ended)
+        else:
+            self.waiting = [ended]
+        self.highs = self.highs + 1 if ended.loss > self.limit else 0
+        if not self.highs:
+            found.join(self.waiting.pop())
 
 
 class SWAD(WeightAverage):
     """Needs to `observe` the validation loss of the weights that train."""
 
+    version = 2
+
     def __init__(self, backbone: nn.Module, settings: TrainSettings, batches: TrainingBatches) -> None:
         super().__init__(backbone, settings, batches)
         self.first, self.valley = 0, Valley(settings.average)
 
-    def _weights(self) -> list[Tensor]:
-        return [parameter.detach() for parameter in self.backbone.parameters()]
-
     def after_step(self, trainer: Trainer, module: Any, outputs: Any, batch: Any) -> None:
-        self.valley.add(self.step, self._weights())
+        self.valley.add(self.step, [parameter.detach() for parameter in self.backbone.parameters()])
 
     def observe(self, loss: float) -> None:
-        self.valley.observe(self.step, self._weights(), loss)
+        self.valley.observe(loss)
 
     def candidate(self, device: torch.device) -> nn.Module:
-        """The valley's average. A run that ends before one is found has the stretch that was on its way to be it."""
-        stretch = self.valley.stretches[0]
-        hint = "" if self.valley.is_found else " The loss was still falling: train longer, or validate more often."
+        """The valley's average. A run that ends before one is found has its last stretch."""
+        stretch = self.valley.found or self.valley.waiting[-1]
+        hint = "" if self.valley.found else " The loss was still falling: train longer, or validate more often."
         rank_zero_only(notice)(f"SWAD averages steps {stretch.first} to {stretch.last}.{hint}")
         for parameter, mean in zip(self.average.to(device).parameters(), stretch.mean, strict=True):
             parameter.copy_(mean)
         return super().candidate(device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"stretches": [vars(stretch) for stretch in self.valley.stretches]}
+        return {name: _plain(value) for name, value in vars(self.valley).items() if name != "settings"}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.valley.stretches = [Stretch(**stretch) for stretch in state["stretches"]]
+        vars(self.valley).update({name: _restored(value) for name, value in state.items()})
+
+
+def _plain(value: Any) -> Any:
+    return [*map(_plain, value)] if isinstance(value, list) else vars(value) if isinstance(value, Stretch) else value
+
+
+def _restored(value: Any) -> Any:
+    return (
+        [*map(_restored, value)] if isinstance(value, list) else Stretch(**value) if isinstance(value, dict) else value
+    )
 
 
 def make_average(backbone: nn.Module, settings: TrainSettings, batches: TrainingBatches) -> WeightAverage | None:

@@ -87,7 +87,7 @@ class FineTuning(Stage):
             penalties["hold"] = _Hold(model.head, chosen.text.hold * (length / SCALE) ** 2)
         model.cpu().train().encoder = None
         if chosen.tuning == "lora":
-            add_lora(model.backbone, chosen.lora)
+            add_lora(model.backbone, chosen.lora, data.size)
             if chosen.adversary.weight and chosen.adversary.parameters == "norm":
                 nn.ModuleList(part for part in model.modules() if isinstance(part, NORM_LAYERS)).requires_grad_()
         network = SagNet.from_settings(model.backbone, chosen, data.size, self.settings.seed)

@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from sagnet_rp.algorithms.base import ERM, Algorithm, Batch, Output
 from sagnet_rp.errors import UserError
+from sagnet_rp.hardware import seed_noise
 from sagnet_rp.layers.base import PlacedLayers
 from sagnet_rp.layers.plugin import blamed
 from sagnet_rp.loading.batches import TrainingBatches
@@ -152,7 +153,9 @@ class TrainingModule(LightningModule):
         given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing)
         if radius := self.settings.optimizer.sam:
             stateful = [self.layers, self.algorithm]
-            self.ascent = Ascent(self, stateful, lambda: self._losses(given, number, unlabelled)[0], radius)
+            self.ascent = Ascent(
+                self, stateful, lambda: self._losses(given, number, unlabelled)[0], radius, self._loss_scale()
+            )
         losses, passes = self._losses(given, number, unlabelled)
         total = sum(losses.values())
         if self.adversary and self._style_is_due():
@@ -171,7 +174,8 @@ class TrainingModule(LightningModule):
         }
 
     def _losses(self, batch: Batch, number: int, unlabelled: UnlabelledBatch | None) -> tuple[dict[str, Any], Passes]:
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]))
+        seed = np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]
+        seed_noise(int(seed), batch.images.device)
         passes = Passes(self.network, self.layers, self.hooks, batch, number, unlabelled.images if unlabelled else None)
         with passes.autocast(False), blamed(type(self.algorithm), "algorithm"):
             losses = self.algorithm(batch, passes)

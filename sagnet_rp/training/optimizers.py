@@ -101,12 +101,18 @@ class Ascent:
     """
 
     def __init__(
-        self, module: nn.Module, stateful: list[nn.Module], losses: Callable[[], dict[str, Tensor]], radius: float
+        self,
+        module: nn.Module,
+        stateful: list[nn.Module],
+        losses: Callable[[], dict[str, Tensor]],
+        radius: float,
+        scale: Tensor | float = 1.0,
     ) -> None:
+        """`scale` is fp16's. The move is normalised, so it needs no undoing; a gradient that overflows makes none."""
         self.owners = [*stateful, *(part for part in module.modules() if isinstance(part, _NormBase))]
         before = self._copy_buffers()
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        value = torch.stack([*losses().values()]).sum()
+        value = scale * torch.stack([*losses().values()]).sum()
         with torch.autocast(value.device.type, enabled=False):
             found = torch.autograd.grad(value, trained, allow_unused=True)
         self.buffers = self._copy_buffers()
@@ -116,6 +122,11 @@ class Ascent:
         with torch.no_grad():
             self.weights = [parameter.clone() for parameter in self.moved]
             length = nn.utils.get_total_norm(gradients)
+            if isinstance(scale, Tensor):
+                length, gradients = (
+                    length.nan_to_num(math.inf, math.inf),
+                    [one.nan_to_num(0, 0, 0) for one in gradients],
+                )
             torch._foreach_add_(self.moved, torch._foreach_mul(gradients, radius / (length + 1e-12)))
         torch.clear_autocast_cache()  # it holds 16-bit copies of the weights as they were
 

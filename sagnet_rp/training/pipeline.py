@@ -62,6 +62,7 @@ def start_model(settings: TrainSettings, classes: Sequence[str]) -> Classifier:
     return model
 
 
+@torch.inference_mode(False)
 def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
     """Train, resume, or give a finished run's stored result. A lost model is made again from the last checkpoint."""
     plan.check()
@@ -86,6 +87,9 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
             if not was_finished:
                 folder.write_record(plan.settings, plan.inputs)
 
+        was = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+        if plan.settings.trainer.deterministic:  # which Lightning turns on for the whole process
+            held.callback(torch.use_deterministic_algorithms, was[0], warn_only=was[1])
         stages, model = stages_of(plan, claim, watchers), start_model(plan.settings, plan.split.classes)
         if not folder.last.exists():
             check_patches(model.backbone, plan.settings.data.size)

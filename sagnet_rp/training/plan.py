@@ -15,13 +15,15 @@ from sagnet_rp.algorithms import load_algorithm
 from sagnet_rp.algorithms.base import ERM
 from sagnet_rp.datasets.benchmarks import open_dataset
 from sagnet_rp.datasets.dataset import Dataset
+from sagnet_rp.datasets.identity import with_measured_range
 from sagnet_rp.datasets.splits import Split, choose_domains
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.cache import content_hashes
+from sagnet_rp.files.writing import check_outside
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.layers.base import Layer, LayerSpec, PlacedLayers
 from sagnet_rp.layers.plugin import Plugin
-from sagnet_rp.models.backbones import check_backbone, classifier_of
+from sagnet_rp.models.backbones import check_backbone, classifier_of, exact_name
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.models.weights import weights_file
 from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
@@ -31,6 +33,7 @@ from sagnet_rp.settings.loading import Tree
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.stylization.augmentation import stylizer_inputs
 from sagnet_rp.training.adaptation import Teacher, adaptation_inputs, for_target, with_new_site
+from sagnet_rp.training.averaging import SWAD
 from sagnet_rp.training.module import TrainingModule
 
 
@@ -47,8 +50,10 @@ class Setup:
     @cached_property
     def device(self) -> torch.device:
         device = pick_device(self.settings.trainer.device)
-        if device.type == "cuda" and self.settings.trainer.devices > torch.cuda.device_count():
-            raise UserError(f"trainer.devices: this machine has {torch.cuda.device_count()} CUDA devices")
+        if device.type == "cuda" and (device.index or 0) + self.settings.trainer.devices > torch.cuda.device_count():
+            raise UserError(
+                f"trainer.devices: this machine has {torch.cuda.device_count()} CUDA devices, counted from 0"
+            )
         return device
 
     def module_around(self, network: SagNet, sources: int) -> TrainingModule:
@@ -96,10 +101,14 @@ class RunPlan(Setup):
     def make(cls, settings: TrainSettings, dataset: Dataset | None = None) -> Self:
         """Leaves the device alone, since a cluster's login node plans for cards that it lacks."""
         check_backbone(settings.model.backbone)
+        dataset = dataset or open_dataset(settings.data)
+        target = "+".join(choose_domains(dataset, settings.data)[1] or settings.data.target)
+        parts = settings.method, target or "all", f"seed{settings.seed}"
+        folder = RunFolder(settings.out or Path("runs", *map(folder_name, parts)))
+        check_outside(folder.path, dataset.root)
+        settings = _settled(settings, dataset, folder)
         layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
         algorithm, data, adaptation = load_algorithm(settings.algorithm), settings.data, settings.adaptation
-        dataset = dataset or open_dataset(data)
-        target = "+".join(choose_domains(dataset, data)[1] or data.target)
         weights = weights_file(settings.model.weights) if settings.model.starts_from_file else None
         taught = adaptation and adaptation.teacher
         teacher = Teacher(for_target(taught, target), dataset.classes) if taught else None
@@ -126,12 +135,9 @@ class RunPlan(Setup):
         inputs |= {plugin.setting: plugin.identity() for plugin in classes}
         inputs |= {"weights": content_hashes([weights])[0]} if weights else {}
         inputs |= adaptation_inputs(split, teacher) if adaptation else {}
-        out = settings.out or Path(
-            "runs", *map(folder_name, (settings.method, target or "all", f"seed{settings.seed}"))
-        )
-        return cls(
-            settings, layers, algorithm, RunFolder(out), teacher, dataset, audit, earlier, provenance, inputs, broken
-        )
+        inputs |= {"value_range": "measured"} if data.measured_range else {}
+        inputs |= {"average": f"version {SWAD.version}"} if settings.average.kind == "swad" else {}
+        return cls(settings, layers, algorithm, folder, teacher, dataset, audit, earlier, provenance, inputs, broken)
 
     @property
     def split(self) -> Split:
@@ -144,6 +150,21 @@ class RunPlan(Setup):
     def check(self) -> None:
         """Refuse a folder that holds another run."""
         self.folder.check(self.settings, self.inputs, self.code)
+
+
+def _settled(settings: TrainSettings, dataset: Dataset, folder: RunFolder) -> TrainSettings:
+    """With what follows from the images and from the weights. A run that has begun keeps what it began with."""
+    begun = folder.settings() if folder.record.exists() else None
+    data, model = settings.data, settings.model
+    if not begun:
+        data = with_measured_range(dataset, data)
+    elif not data.value_range:
+        data = data.model_copy(update=dict.fromkeys(("value_range", "measured_range"), begun.data.measured_range))
+    if not begun or begun.model.backbone != model.backbone:
+        file = weights_file(model.weights) if model.starts_from_file else None
+        exact = model.backbone if model.weights == "random" else exact_name(model.backbone, file)
+        model = model.model_copy(update={"backbone": exact})
+    return settings.model_copy(update={"data": data, "model": model})
 
 
 def folder_name(text: str) -> str:

@@ -140,6 +140,7 @@ def test_miro_matches_a_transcription_on_a_resnet(problem):
     for x, y in zip(images, labels, strict=True):
         loss = cross_entropy(plain(x), y)
         maps = [network.forward_intermediates(x, intermediates_only=True) for network in (plain, start)]
+        maps = [[plain.maxpool(stem), *stages] for stem, *stages in maps]
         for f, f0, raw in zip(*maps, raws, strict=True):
             variance = softplus(raw)[:, None, None] + 1e-5
             loss = loss + 0.5 * ((f - f0.detach()) ** 2 / variance + variance.log()).mean() / 2
@@ -149,9 +150,9 @@ def test_miro_matches_a_transcription_on_a_resnet(problem):
     torch.testing.assert_close(list(ours.parameters()), raws, atol=1e-10, rtol=0)
 
 
-def test_miro_takes_a_vits_first_block_and_its_quarters():
+def test_miro_takes_a_vits_patch_embedding_and_its_quarters():
     with torch.device("meta"):
-        assert list(algorithms.MIRO(timm.create_model("vit_tiny_patch16_224")).cuts) == [1, 3, 6, 9, 12]
+        assert list(algorithms.MIRO(timm.create_model("vit_tiny_patch16_224")).cuts) == [0, 3, 6, 9, 12]
 
 
 @pytest.mark.parametrize("sources", [1, 2, 4])
@@ -216,3 +217,9 @@ def test_irm_refuses_one_image_a_source():
     batch = Batch(torch.zeros(2, 4), torch.zeros(2).long(), torch.arange(2), 2, 0, 1)
     with pytest.raises(UserError, match=r"data\.per_domain"):
         algorithms.IRM()(batch, None)
+
+
+@pytest.mark.parametrize("asked", ["miro", {"algorithm": "miro"}])
+def test_miro_freezes_batch_norm(asked):
+    settings = run_settings(["pacs/erm", "cpu", asked])
+    assert settings.model.freeze_norm and settings.optimizer.lr == 5e-5

@@ -11,7 +11,7 @@ import torch
 from sagnet_rp.cli.main import exit_status
 from sagnet_rp.cli.output import print_json, print_table
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.writing import refuse_overwriting, write_text
+from sagnet_rp.files.writing import check_outputs, write_text
 
 ODD = os.fsdecode(b"caf\xe9 \x1b[2J\r\xc2\x9b\xc3\xa9.png")
 
@@ -82,6 +82,6 @@ def test_odd_names_are_shown_escaped_and_read_back_from_json(capsys, cli, tmp_pa
 def test_an_input_is_not_overwritten_through_a_link(tmp_path):
     (tmp_path / "a").touch()
     (tmp_path / "b").symlink_to("a")
-    refuse_overwriting(tmp_path / "new", [tmp_path / "a"])
+    check_outputs([tmp_path / "new"], [tmp_path / "a"])
     with pytest.raises(UserError, match="would overwrite"):
-        refuse_overwriting(tmp_path / "b", [tmp_path / "missing", tmp_path / "a"])
+        check_outputs([tmp_path / "b"], [tmp_path / "missing", tmp_path / "a"])

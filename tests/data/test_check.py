@@ -30,7 +30,13 @@ def test_gaps_and_a_thin_validation_set_are_warned_of(cli, pictures, tmp_path):
         shutil.rmtree(root / folder)
     Image.fromarray(np.full((32, 32), 4095, np.uint16)).save(root / "photo/cat/deep.tif")
     report = cli("data", "check", root, "--data.target=sketch", "--sheet", tmp_path / "s.png", "--json").json
-    expected = ["photo: 16-bit", "art lacks the class owl", "photo lacks", "No source trains", "with 4 images"]
+    expected = [
+        "read with 4095 as white",
+        "art lacks the class owl",
+        "photo lacks",
+        "No source trains",
+        "with 4 images",
+    ]
     assert all(part in warning for part, warning in zip(expected, report["warnings"], strict=True))
 
 

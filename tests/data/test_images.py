@@ -12,6 +12,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 from sagnet_rp.errors import UserError
 from sagnet_rp.files import threads
 from sagnet_rp.files.images import image_size, read_image, upright_rgb
+from sagnet_rp.loading.preprocessing import Preprocessing
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 64, 3), dtype=np.uint8)
 
@@ -136,11 +137,12 @@ def twelve_bit(kind):
 
 @pytest.mark.parametrize("kind", ["png", "tiff", "ppm", "colour png"])
 def test_twelve_bits_in_sixteen_are_told_of_and_have_a_setting(file, capsys, monkeypatch, kind):
-    monkeypatch.setattr("sagnet_rp.files.images.told_of_dim", threading.Lock())
+    monkeypatch.setattr("sagnet_rp.files.depth.told_of_dim", threading.Lock())
     path = file(twelve_bit(kind))
     assert np.array(read_image(path, (0, 4095)))[0, :, 1].tolist() == [0, 85, 255]
     assert np.array(read_image(path, (1000, 2000)))[0, :, 1].tolist() == [0, 93, 255] and not capsys.readouterr().err
-    assert np.array(read_image(path)).max() == np.array(read_image(path)).max() <= 16
+    view = Preprocessing(32, None, (), ()).view
+    assert view(path).max() == view(path).max() <= 16
     assert capsys.readouterr().err.count("--data.value_range 0 4095") == 1
 
 

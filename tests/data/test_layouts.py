@@ -160,17 +160,17 @@ def test_a_single_class_is_refused(make_pictures, tmp_path):
 
 
 def test_what_plays_no_part_or_may_be_misread_is_named(make_pictures, tmp_path):
-    make_pictures(tmp_path, ["train/art", "train/photo", "test/art"], count=1)
-    for name in ("art_train.txt", "image_list/art.txt", "splits/fold1.txt", "train/labels.csv"):
+    make_pictures(tmp_path, ["old/art", "old/photo", "new/art"], count=1)
+    for name in ("art_train.txt", "image_list/art.txt", "splits/fold1.txt", "old/labels.csv"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("art/cat/0.png 0\n")
     (tmp_path / "LICENSE.txt").write_text("Free for research.")
-    (tmp_path / "train/stray.jpg").touch()
+    (tmp_path / "old/stray.jpg").touch()
     (tmp_path / "sketch").symlink_to("/no/such/disk")
-    roles, deeper, loose, dangling, lists = find_dataset(tmp_path).warnings
-    assert "test/art/cat/0.png counts as 'art'" in deeper and "stray.jpg" in loose and "sketch" in dangling
+    deeper, loose, dangling, lists = find_dataset(tmp_path).warnings
+    assert "new/art/cat/0.png counts as 'art'" in deeper and "stray.jpg" in loose and "sketch" in dangling
     assert all(name in lists for name in ("art_train.txt", "image_list/art.txt", "fold1.txt", "labels.csv"))
-    assert "LICENSE" not in lists and "named for a split" in roles
+    assert "LICENSE" not in lists
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def sheet(pictures, tmp_path):
 ROWS = [
     [f"my images/{domain}/{label}/{n}.png", name, domain, "val" if n == 3 else "", f"{domain} burst {n}"]
     for domain in ("art", "photo")
-    for label, name in (("cat", 'chat, "tigré"'), ("dog", "007"), ("owl", "NA"))
+    for label, name in (("cat", 'chat, "tigré"'), ("dog", "007"), ("owl", "None"))
     for n in range(4)
 ]
 HEADER = ["path", "label", "domain", "split", "group"]
@@ -79,9 +79,9 @@ HEADER = ["path", "label", "domain", "split", "group"]
 def test_a_csv_as_a_spreadsheet_saves_it(sheet, options):
     rows = [["Notes", "Group", "Split ", "Domain", "Label", "Path", ""], *(["a\nb", *row[::-1], ""] for row in ROWS)]
     data = find_dataset(sheet([*rows, [""] * 7], **options))
-    assert data.classes == ["007", "NA", 'chat, "tigré"'] and all(Path(s.path).is_file() for s in data.samples)
+    assert data.classes == ["007", "None", 'chat, "tigré"'] and all(Path(s.path).is_file() for s in data.samples)
     split = make_split(data, DataSettings(target="photo"))
-    assert split.kind == "official" and [sample.group for sample in split.val["art"]] == ["burst 3"] * 3
+    assert split.kind == "official" and [sample.group for sample in split.val["art"]] == ["art burst 3"] * 3
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_csv_as_a_spreadsheet_saves_it(sheet, options):
         ([HEADER, [*ROWS[0][:3], "dev"]], "line 2: split is 'dev'"),
         ([HEADER, ROWS[0], [ROWS[0][0], "owl", "art"]], "line 3: .* is listed before"),
         ([HEADER, [*ROWS[0], "extra"]], "line 2: 6 cells under 5 columns"),
-        ([HEADER, [*ROWS[0][:4], "burst 3"], *ROWS[1:]], "groups in both training and validation: burst 3"),
+        ([HEADER, [*ROWS[0][:4], "art burst 3"], *ROWS[1:]], "groups in both training and validation: art burst 3"),
     ],
 )
 def test_a_bad_csv_is_named_with_its_line(sheet, rows, message):

@@ -2,10 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 
 from sagnet_rp import load_model, report
-from sagnet_rp.models.backbones import empty_backbone
+from sagnet_rp.models.backbones import empty_backbone, exact_name
 from sagnet_rp.models.features import FrozenEncoder
 from sagnet_rp.models.text import text_anchor
 from sagnet_rp.runs.config import run_settings
@@ -71,3 +72,17 @@ def test_the_page_shows_the_stored_results(study, count):
     rows = [row for table in tables for row in table.to_markdown().split("\n\n")[1].splitlines()[2:]]
     page = (root / "docs/foundation.md").read_text()
     assert len(rows) == count and all(row.replace("**", "") in page for row in rows)
+
+
+def test_only_whole_words_of_a_files_name_count():
+    names = ["radiology.pt", "eclipse.pt", "evaluation.pt", "internal.pt", "open_clip_model.pt", "dinov2_vits14.pth"]
+    assert [is_web_trained("resnet18.tv_in1k", name) for name in names] == [False] * 4 + [True] * 2
+
+
+def test_weights_that_need_quickgelu_get_it(tmp_path):
+    natives = [name for name in timm.list_pretrained("vit*") if "QuickGELU" in str(timm.get_pretrained_cfg(name).notes)]
+    assert len(natives) > 10 and all("quickgelu" in exact_name(name) for name in natives)
+    assert exact_name(name := "vit_base_patch32_clip_224.laion2b") == name
+    torch.save({"weight": torch.ones(1)}, tmp_path / "clip.pt")
+    (tmp_path / "open_clip_config.json").write_text('{"model_cfg": {"quick_gelu": true}}')
+    assert "quickgelu" in exact_name("vit_base_patch32_clip_224", tmp_path / "clip.pt")

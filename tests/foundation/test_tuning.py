@@ -1,10 +1,12 @@
 import sys
 
 import pytest
+import timm
 import torch
 from safetensors.torch import load_file
 
 from sagnet_rp import ContentRandomization, StyleRandomization, load_model
+from sagnet_rp.errors import UserError
 from sagnet_rp.models.backbones import empty_backbone
 from sagnet_rp.models.lora import add_lora, merge_lora
 from sagnet_rp.runs.config import run_settings
@@ -43,7 +45,7 @@ def test_merging_lora_changes_no_logit(name):
     pytest.importorskip("peft")
     backbone, images = empty_backbone(name, 3, 32).eval(), torch.randn(2, 3, 32, 32)
     keys, before = list(backbone.state_dict()), backbone(images)
-    add_lora(backbone, LoraSettings(rank=2))
+    add_lora(backbone, LoraSettings(rank=2), 32)
     for key, parameter in backbone.named_parameters():
         if "lora_B" in key:
             torch.nn.init.normal_(parameter, std=0.01)
@@ -134,3 +136,24 @@ def test_the_setting_skips_the_models_own_prefix(build):
 def test_mistakes_are_named(cli, tiny, vit, tmp_path, flag, named):
     outcome = cli("train", "-c", "lora", tiny, *vit, flag, "--out", tmp_path)
     assert outcome.status == 2 and named in outcome.err
+
+
+@pytest.mark.parametrize("name", ["eva02_tiny_patch14_224", "test_vit", "beit_base_patch16_224"])
+def test_every_target_of_lora_learns(name):
+    size = 28 if "14" in name else 32
+    backbone = timm.create_model(name, img_size=size, depth=1, num_classes=2).eval()
+    images = torch.randn(2, 3, size, size)
+    before = backbone(images)
+    add_lora(backbone, LoraSettings(), size)
+    torch.testing.assert_close(backbone(images), before)
+    backbone(images).square().sum().backward()
+    changes = {key: p.grad for key, p in backbone.named_parameters() if "lora_B" in key}
+    assert any("qkv" in key for key in changes) and all(g is not None and g.any() for g in changes.values())
+
+
+def test_a_target_that_lora_cannot_reach_is_refused():
+    backbone = timm.create_model("test_vit", img_size=32)
+    mlp = backbone.blocks[0].mlp
+    mlp.forward = lambda x: mlp.fc2(x @ mlp.fc1.weight.T)
+    with pytest.raises(UserError, match=r"blocks\.0\.mlp\.fc1 without calling"):
+        add_lora(backbone, LoraSettings(), 32)

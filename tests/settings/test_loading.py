@@ -52,8 +52,8 @@ def test_python_says_what_flags_say():
 
 def test_a_name_need_not_be_utf8():
     odd = "caf\udce9"
-    settings = from_flags(TrainSettings, "--out", odd, "--model.weights", odd, "--data.target", odd)
-    assert (settings.out, settings.model.weights, settings.data.target) == (Path(odd), odd, [odd])
+    settings = from_flags(TrainSettings, "--out", odd, "--method", odd, "--data.target", odd)
+    assert (settings.out, settings.method, settings.data.target) == (Path(odd), odd, [odd])
 
 
 def test_a_settings_object_takes_further_changes():

@@ -109,10 +109,10 @@ def test_bad_files_are_reported_and_the_rest_is_made(stylize, job, flags, writte
         assert flags or "empty.jpg" in outcome.err
 
 
-def test_a_phones_heic_files_are_not_passed_over_in_silence(stylize, job):
-    (job[0] / "cat/IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+def test_files_of_other_formats_are_not_passed_over_in_silence(stylize, job):
+    (job[0] / "cat/IMG_1.DNG").write_bytes(b"\0\0\0\x18ftypheic")
     outcome = stylize(*job)
-    assert "IMG_1.HEIC" in outcome.err
+    assert "IMG_1.DNG" in outcome.err
     assert outcome.json["written"] == 6
 
 

@@ -14,6 +14,7 @@ from scipy.stats import ttest_rel
 
 import sagnet_rp
 from sagnet_rp.errors import UserError
+from sagnet_rp.experiments.report.table import Cell, Difference, correct
 from sagnet_rp.files.writing import csv_text
 from sagnet_rp.runs.result import FurtherScores
 
@@ -291,3 +292,8 @@ def test_the_work_grows_in_step_with_the_rows_and_needs_no_torch(write, tmp_path
     assert calls(60) < 10.5 * calls(6)
     script = "import sys, sagnet_rp; sagnet_rp.report(sys.argv[1]); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, tmp_path / "runs/0"], check=True)
+
+
+def test_seeds_that_do_not_vary_give_no_star():
+    gap = Difference.between(*(Cell.of(dict.fromkeys(range(3), score)) for score in (0.951, 0.95)))
+    assert correct([gap]) == 0 and (gap.interval, gap.significant) == (None, False)

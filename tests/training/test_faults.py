@@ -86,7 +86,10 @@ def test_ctrl_c_reaches_the_caller_and_works_again(tiny, tmp_path, monkeypatch):
 
 def test_a_run_that_learnt_nothing_says_so():
     def doubts(*confusion):
-        return " ".join(warnings_after({"site": torch.tensor(confusion)}, ["well", "ill"]))
+        counts = torch.tensor(confusion)
+        return " ".join(
+            warnings_after({"site": torch.stack([counts.diag(), counts.sum(1), counts.sum(0)])}, ["well", "ill"])
+        )
 
     assert "one class, 'well', for 100%" in doubts([95, 0], [5, 0])
     assert "balanced accuracy is 52.0%" in doubts([26, 24], [24, 26])

@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sagnet_rp import load_model
-from sagnet_rp.evaluation.predictions import confusion_matrix, domain_scores, summary_scores
+from sagnet_rp.evaluation.predictions import domain_scores, summary_scores, tally
 from sagnet_rp.models.classifier import plain_weights
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.runs.run import save_model
@@ -83,6 +83,11 @@ def test_no_target_image_reaches_training_or_selection(cli, tiny, pictures, tmp_
     torch.testing.assert_close(*(load_model(tmp_path / name).state_dict() for name in "ab"), rtol=0, atol=0)
 
 
+def tally_of(confusion):
+    counts = torch.tensor(confusion)
+    return torch.stack([counts.diag(), counts.sum(1), counts.sum(0)])
+
+
 @pytest.mark.parametrize(
     ("flag", "step"),
     [
@@ -104,7 +109,7 @@ def test_the_checkpoint_is_the_best_by_the_chosen_metric(cli, tiny, tmp_path, mo
 
     def validate(self, trainer, backbone):
         weights.append(plain_weights(backbone))
-        scores = summary_scores(dict(enumerate(map(torch.tensor, script[self.step - 1]))))
+        scores = summary_scores(dict(enumerate(map(tally_of, script[self.step - 1]))))
         return {f"val/{name}": score for name, score in scores.items()}, 1.0
 
     monkeypatch.setattr(Selection, "validate", validate)
@@ -117,7 +122,7 @@ def test_the_checkpoint_is_the_best_by_the_chosen_metric(cli, tiny, tmp_path, mo
 def test_scores_agree_with_scikit_learn():
     torch.manual_seed(0)
     labels, predictions = torch.randint(3, (50,)), torch.randint(4, (50,))
-    confusion = confusion_matrix(predictions, labels, 5)
+    confusion = tally(predictions, labels, 5)
     expected = [accuracy_score(labels, predictions), balanced_accuracy_score(labels, predictions)]
     assert [*domain_scores(confusion).values()] == pytest.approx(
         [*expected, f1_score(labels, predictions, average="macro")]

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from sagnet_rp.datasets.dataset import plain_name
-from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.errors import UserError, about, first_few
 from sagnet_rp.experiments.report.building import Layout, make_tables
 from sagnet_rp.experiments.report.formats import WRITERS, Report
 from sagnet_rp.experiments.report.published import Published
 from sagnet_rp.experiments.report.results import Rule, StoredRun, find_runs, scored_later
+from sagnet_rp.files.figures import MAKER
 from sagnet_rp.files.formats import RECORD
-from sagnet_rp.files.writing import refuse_overwriting, write_text
+from sagnet_rp.files.writing import check_outputs, write_text
 from sagnet_rp.runs.result import RESULT, SCORES
 
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1"]
@@ -106,10 +107,15 @@ def _output(
 ) -> Path:
     """Refuses a file that the report reads, or that belongs to a run."""
     path = Path(name).expanduser()
-    if path.suffix.lower() not in suffixes:
-        raise UserError(f"{flag} {path}: the name must end in one of {', '.join(suffixes)}")
     place = path.resolve()
     if place.name in (RESULT, RECORD) or (place.parent.name == SCORES and (place.parents[1] / RESULT).exists()):
         raise UserError(f"{flag} {path} would be taken for a run's result: choose another name")
-    refuse_overwriting(path, [*(run.path for run in runs), *([figures.path] if figures else [])])
+    mark = {".csv": "table,method,column", ".json": '"tables"'}.get(path.suffix.lower(), "")
+    with about(flag):
+        check_outputs(
+            [path],
+            [*(run.path for run in runs), *([figures.path] if figures else [])],
+            suffixes,
+            MAKER if flag == "--chart" else mark,
+        )
     return path

@@ -13,6 +13,8 @@ from sagnet_rp.settings.loading import SHIPPED
 
 MEANS = ("mean", "avg", "avg.", "average")
 NUMBER = r"(\d+(?:\.\d*)?|\.\d+)\s*%?"
+WORDS = re.compile(r"$|(?!n/?a$)[^\W\d]", re.IGNORECASE)
+"""A column of such cells alone, such as a backbone or a venue, holds no figures."""
 FIGURE = re.compile(rf"{NUMBER}(?:\s*(?:±|\+/?-)\s*{NUMBER})?")
 
 
@@ -27,6 +29,7 @@ class Published:
         sheet = read_csv(self.path, ["method"], "It needs method, a column a domain, and perhaps mean and note")
         mean = next((key for key in MEANS if key in sheet.columns), "mean")
         self.columns = sorted(sheet.columns.keys() - {"method", "note", mean})
+        self.columns = [key for key in self.columns if not all(WORDS.match(row.cells[key]) for row in sheet.rows)]
         self.notes = [note for note in dict.fromkeys(row.cells["note"] for row in sheet.rows) if note]
         self.figures = [
             (row.cells["method"], {key: self._cell(row, key) for key in self.columns}, self._cell(row, mean))

@@ -74,7 +74,8 @@ class StoredRun:
         settings = {name: value for name, value in self.parsed.protocol().items() if not is_within(name, SWEPT)}
         for name, digest in self.result.inputs.items():
             if not is_within(name, ("data", "pictures", "adaptation")):  # the last differ from target to target
-                settings["model.weights.sha256" if name == "weights" else f"{name}.class.sha256"] = digest[:12]
+                shown = {"weights": "model.weights.sha256", "average": "average.version", "value_range": "data.range"}
+                settings[shown.get(name, f"{name}.class.sha256")] = digest[:12]
         if self.parsed.data.split == "domainbed":  # each trial has a split of its own
             del settings["data.split_seed"]
         return settings

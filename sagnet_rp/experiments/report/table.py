@@ -1,6 +1,5 @@
 """A table, its numbers, and their statistics over seeds."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
@@ -11,7 +10,7 @@ from scipy.special import stdtr, stdtrit
 from sagnet_rp.experiments.report.results import Rule
 from sagnet_rp.settings.loading import Tree
 
-LEVEL = 0.05
+LEVEL, NO_SPREAD = 0.05, 1e-9
 
 
 @dataclass
@@ -52,8 +51,10 @@ class Difference(Cell):
             return None
         gap = cls.of({seed: value - base.by_seed[seed] for seed, value in own.by_seed.items() if seed in base.by_seed})
         if gap and gap.n and gap.std is not None:
-            t = abs(gap.mean) * gap.n**0.5 / gap.std if gap.std else math.inf if gap.mean else 0
-            gap.p_value = float(2 * stdtr(gap.n - 1, -t))
+            if gap.std < NO_SPREAD:  # seeds that do not vary, as a probe's, are one run and no evidence
+                gap.interval = None
+            else:
+                gap.p_value = float(2 * stdtr(gap.n - 1, -abs(gap.mean) * gap.n**0.5 / gap.std))
         return gap
 
 
