@@ -1,6 +1,6 @@
 # What a kind of backbone expects: its `settings`, and an optimizer for each tuning. `frozen_norm` stands in for `full`
 # where batch norm keeps its pretrained statistics, which collapses at the usual rates.
-transformer:
+transformer: &transformer
   settings:
     data: {eval_crop: 1}
     model: {dropout: 0}
@@ -11,6 +11,13 @@ transformer:
     lp_ft: &lp_ft {<<: *full, classifier_lr_factor: 1}
     lora: &lora {<<: *lp_ft, lr: 5e-5, layer_decay: 1, weight_decay: 0.01}
     probe: &probe {name: adamw, lr: 1e-4, weight_decay: 0, decay_norms: false, warmup_steps: 20}
+
+# An open_clip model by its MODEL:TAG, whose classifier starts from the class names.
+open_clip:
+  <<: *transformer
+  settings:
+    data: {eval_crop: 1}
+    model: {dropout: 0, text: {enabled: true}}
 
 # torchvision's ImageNet weights, with the optimizer of SagNet's authors, and with DomainBed's for frozen batch norm.
 torchvision:

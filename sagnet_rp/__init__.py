@@ -20,10 +20,12 @@ __all__ = [
     "adain",
     "adapt",
     "auto",
+    "certify",
     "domain_gap",
     "efdm",
     "evaluate",
     "export",
+    "label",
     "load_model",
     "predict",
     "report",
@@ -42,6 +44,8 @@ _HOMES = {
     "evaluate": "deploy.evaluate",
     "predict": "deploy.predict",
     "adapt": "deploy.adapt",
+    "label": "deploy.label",
+    "certify": "deploy.certify",
     "export": "deploy.export",
     "load_model": "runs.run",
     "shape_bias": "analysis.shape_bias",
@@ -66,8 +70,10 @@ if TYPE_CHECKING:
     from sagnet_rp.analysis.domain_gap import domain_gap
     from sagnet_rp.analysis.shape_bias import shape_bias
     from sagnet_rp.deploy.adapt import adapt
+    from sagnet_rp.deploy.certify import certify
     from sagnet_rp.deploy.evaluate import evaluate
     from sagnet_rp.deploy.export import export
+    from sagnet_rp.deploy.label import label
     from sagnet_rp.deploy.predict import predict
     from sagnet_rp.errors import UserError
     from sagnet_rp.experiments.auto import auto

@@ -26,7 +26,7 @@ def one_config_of_each_kind():
     """Configs that differ only in their data, their optimizer or the size of some number run the same code."""
     kinds = {}
     for name in (name for folder in FOLDERS for name in shipped_configs(folder)):
-        if name.startswith(ELSEWHERE) or (settings := run_settings([name])).model.tuning == "probe":
+        if name.startswith(ELSEWHERE) or (settings := run_settings([name])).model.is_frozen:
             continue
         kind = {
             key: bool(value) if isinstance(value, int | float) else value

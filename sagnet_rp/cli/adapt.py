@@ -1,4 +1,4 @@
-"""Fit a run's model to unlabelled images of a new site, with no training. The result is a run like any other."""
+"""Fit a run's model to images of a new site, with or without labels. The result is a run like any other."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,14 +13,15 @@ from sagnet_rp.files.progress import notice
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("adapt", __doc__)
     parser.add_argument("run", type=Path, help="A finished run folder.")
-    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="Images, or folders of them.")
+    parser.add_argument("paths", type=Path, nargs="*", metavar="PATH", help="Images, or folders of them.")
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="A CSV of path and label, or a folder of classes.")
     parser.add_argument("--out", type=Path, required=True, metavar="RUN2", help="The new run folder.")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
     args = parser.parse_args(argv)
 
     from sagnet_rp.deploy.adapt import adapt
 
-    done = adapt(args.run, args.paths, out=args.out, device=args.device)
+    done = adapt(args.run, args.paths, out=args.out, labels=args.labels, device=args.device)
     if done.left_out:
         notice(f"Left out {len(done.left_out)}: {first_few(done.left_out)}")
     if args.json:

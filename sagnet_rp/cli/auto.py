@@ -19,6 +19,8 @@ def main(argv: Sequence[str]) -> None:
     add("--out", type=Path, required=True, metavar="RUN", help="The folder of the winner's run.")
     add("--minutes", type=float, default=MINUTES, help=f"Leave out candidates that need longer. Default: {MINUTES}.")
     add("--candidates", nargs="+", default=CANDIDATES, metavar="CONFIG", help=f"Default: {' '.join(CANDIDATES)}.")
+    add("--new-site", type=Path, metavar="DIR", help="Its images. Compare models after adapting, and adapt the winner.")
+    add("--max-latency", type=float, metavar="MS", help="Leave out models that need more milliseconds an image.")
     marks = [f"sweep.{name}" for name in SweepMarks.model_fields]
     add_settings(parser, TrainSettings, without=["out", "method", "data.root", "data.name", *marks])
     args = parser.parse_args(argv)
@@ -26,6 +28,7 @@ def main(argv: Sequence[str]) -> None:
     from sagnet_rp.experiments.auto import auto
 
     options = {"out": args.out, "minutes": args.minutes, "candidates": args.candidates}
+    options |= {"new_site": args.new_site, "max_latency": args.max_latency}
     result = auto(args.root, *args.config, **options, **overrides(args))
     if args.json:
         print_json(result.model_dump())

@@ -32,6 +32,7 @@ def main(argv: Sequence[str]) -> None:
     rows += [[f"= {name.replace('_', ' ')}", *(percent(score[name]) for score in scores)] for name in scores[0]]
     rows.append(["= images", *map(str, found.images.values())])
     notes = [f"Source validation: {percent(found.val_accuracy)}%."] if found.source_accuracy else []
+    notes.append(found.outlook)
     notes += counts_in_words(found.left_out, found.copies)
     notes += [
         f"On the {found.unseen_images[domain]} images of {domain} that adapting did not see: {percent(share)}%."

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from sagnet_rp.deploy.predict import Labelling, Prediction
 
 RUNNERS_UP = 2
-ENOUGH_TO_ESTIMATE = 20  # images
 
 
 def main(argv: Sequence[str]) -> int:
@@ -30,7 +29,10 @@ def main(argv: Sequence[str]) -> int:
         "--max-error",
         type=float,
         metavar="SHARE",
-        help="Abstain so that at most this share of labels, such as 0.05, was wrong in validation. Implies --trust.",
+        help="Abstain so that at most this share of labels, such as 0.05, is wrong. It needs a certificate.",
+    )
+    parser.add_argument(
+        "--min-confidence", type=float, metavar="SHARE", help="Abstain below this. It promises nothing."
     )
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
     args = parser.parse_args(argv)
@@ -40,13 +42,14 @@ def main(argv: Sequence[str]) -> int:
 
     from sagnet_rp.deploy.predict import predict
 
-    found = predict(args.run, args.paths, max_error=args.max_error, trust=args.trust, csv=file, device=args.device)
+    limits = {"max_error": args.max_error, "min_confidence": args.min_confidence}
+    found = predict(args.run, args.paths, **limits, trust=args.trust, csv=file, device=args.device)
     if file:
         notice(f"Wrote {len(found.predictions)} predictions to {file}")
     if args.json:
         print_json(asdict(found))
     elif args.csv == "-":
-        print(csv_text(*found.table(args.trust or args.max_error is not None)), end="")
+        print(csv_text(*found.table(args.trust or any(limits.values()))), end="")
     elif not file:
         print_table(["Image", "Label", "%", "Next", "Calibrated %", "Note"], map(_row, found.predictions))
     for line in [*_summary(found), *(f"error: {error}" for error in found.errors)]:
@@ -67,10 +70,7 @@ def _summary(found: "Labelling") -> list[str]:
         kinds = ", ".join(f"{count} {kind}" for kind, count in odd.most_common())
         lines.append(f"Unlike the training images: {odd.total()} of {images} ({kinds}).")
     if found.coverage is not None:
-        lines.append(
-            f"Accepted {percent(found.coverage)}% of the labels. "
-            f"The error rate of {percent(found.max_error)}% held in validation; at a new site it can be far higher."
-        )
-    if found.estimated_accuracy is not None and images >= ENOUGH_TO_ESTIMATE:
-        lines.append(f"Estimated accuracy: {found.estimated_accuracy:.0%}. At a new site it can be many points off.")
-    return lines
+        promise = f"By the certificate for {found.site}, at most {percent(found.max_error)}% of those are wrong"
+        promise = promise if found.max_error else "That threshold promises no error rate"
+        lines.append(f"Accepted {percent(found.coverage)}% of the labels. {promise}.")
+    return [*lines, found.outlook]

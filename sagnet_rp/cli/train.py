@@ -24,14 +24,16 @@ def main(argv: Sequence[str]) -> None:
     else:
         metric = run.selection_metric.replace("_", " ")
         rows = [[name, "validation", percent(value)] for name, value in run.source_accuracy.items()]
-        rows.append(["mean of sources", "validation", percent(run.val_accuracy)])
+        rows += [["mean of sources", "validation", percent(run.val_accuracy)]] if rows else []
         rows += [[name, run.target_roles[name], percent(value)] for name, value in run.target_accuracy.items()]
         unseen = (run.adaptation or {}).get("unseen_accuracy", {})
         rows += [[name, "target, not seen", percent(value)] for name, value in unseen.items()]
         data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
         rule = "the last" if run.selection == "last_step" else "chosen by source validation"
         fit = f"A probe with penalty {run.probe['penalty']:g}" if run.probe else f"Step {run.selected_step}, {rule}"
-        notes = [f"{fit}: {metric} {percent(run.val_scores[run.selection_metric])}%. Run folder: {run.folder}"]
+        fit = "The class names alone" if settings.model.tuning == "zero_shot" else fit
+        score = f": {metric} {percent(run.val_scores[run.selection_metric])}%" if run.val_scores else ""
+        notes = [f"{fit}{score}. Run folder: {run.folder}"]
         notes = [*counts_in_words(run.left_out, run.copies), *notes]
         print_table(["Domain", "Images", "Accuracy %"], rows, f"{run.method}{data}, seed {run.seed}", notes)
     for warning in run.warnings:

@@ -4,6 +4,7 @@
 humans and deep neural networks" (2018), and their study of shape bias (2019).
 """
 
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -14,7 +15,7 @@ from typing import Any
 from filelock import FileLock
 
 from sagnet_rp.datasets.archives import unpack
-from sagnet_rp.datasets.dataset import Dataset, Role, Sample, lookalikes
+from sagnet_rp.datasets.dataset import Dataset, Role, Sample, lookalikes, plain_name
 from sagnet_rp.datasets.demo import demo_root
 from sagnet_rp.datasets.folders import find_dataset
 from sagnet_rp.datasets.identity import settle_broken
@@ -62,6 +63,10 @@ def open_dataset(settings: DataSettings) -> Dataset:
 
 def read_dataset(settings: DataSettings) -> Dataset:
     """The dataset at `root`; without one, the named dataset, generated or downloaded on first use."""
+    if settings.classes:
+        names = Dataset(Path(os.devnull), [])
+        names.classes = sorted({*map(plain_name, settings.classes)})
+        return names
     if settings.name == "imagenet16":
         return read_imagenet16(settings.root)
     if settings.root is not None:

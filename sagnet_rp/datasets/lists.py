@@ -46,7 +46,7 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
     # A column that was given another part, such as `group` for the domains, no longer plays its own.
     names = {part: name for part, name in names.items() if part in REQUIRED or name != part or name not in required}
     rows: dict[str, Row] = {}
-    problems, folder = [], _Folder(file.parent)
+    problems, folder = [], FileFinder(file.parent)
     spelling: dict[tuple[str, str], str] = {}
     for line, cells in read_csv(file, required, advice).rows:
         try:
@@ -77,7 +77,7 @@ def from_rows(file: Path, rows: Iterable[Row]) -> Dataset:
     return Dataset(file, samples, dict(official) if has_split else {}, dict(sorted(unlabelled.items())))
 
 
-class _Folder:
+class FileFinder:
     """Finds a file whether its accents are stored composed, as a spreadsheet writes them, or decomposed."""
 
     def __init__(self, path: Path) -> None:
@@ -104,7 +104,7 @@ class _Folder:
         return path
 
 
-def _row(cells: dict[str, str], folder: _Folder) -> Row:
+def _row(cells: dict[str, str], folder: FileFinder) -> Row:
     if blank := [name for name in ("path", "domain") if not cells[name]]:
         raise UserError(f"no {blank[0]}, where NA counts as none")
     if cells["split"] and cells["split"].lower() not in ROLES:

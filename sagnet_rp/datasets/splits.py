@@ -56,7 +56,7 @@ def choose_domains(dataset: Dataset, settings: DataSettings) -> tuple[list[str],
         sources = set(dataset.domains) - targets
     elif not settings.target:
         targets = set(dataset.domains) - sources
-    if not sources:
+    if not sources and dataset.samples:
         raise UserError(f"data.target holds out every domain of {dataset.root}, which leaves none to train on")
     return sorted(sources), sorted(targets)
 

@@ -28,6 +28,7 @@ from sagnet_rp.files.figures import check_figure, save_figure
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.writing import check_outputs, write_csv
 from sagnet_rp.hardware import pick_device
+from sagnet_rp.runs.certificate import outlook, read_certificate
 from sagnet_rp.runs.result import FurtherScores, read_result
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluateSettings
@@ -66,6 +67,8 @@ class Evaluation:
     unseen_accuracy: dict[str, float] = field(default_factory=dict)
     unseen_images: dict[str, int] = field(default_factory=dict)
     """After adapting: the target images that had no part in it."""
+    outlook: str = ""
+    """What is known of the accuracy at a new site, in a sentence."""
     plot: Path | None = None
     predictions: Path | None = None
     report: Path | None = None
@@ -126,12 +129,12 @@ def evaluate(
         Scored(domain, roles[domain], table, calibration, audit.left_out.get(domain, 0))
         for domain, table in (val.by_domain() | target.by_domain()).items()
     ]
-    summary = result_scores(val.confusions(), target.confusions()) | unseen_scores(target, audit.unseen)
+    summary = result_scores(val.tallies(), target.tallies()) | unseen_scores(target, audit.unseen)
     found = Evaluation(model.classes, roles=roles, left_out=audit.left_out, copies=audit.copies, **summary)
     for one in scored:
         domain, confusion = one.domain, one.table.confusion
-        found.images[domain], found.scores[domain] = len(one.table.samples), domain_scores(confusion)
-        found.class_accuracy[domain] = dict(zip(model.classes, class_accuracies(confusion), strict=True))
+        found.images[domain], found.scores[domain] = len(one.table.samples), domain_scores(one.table.tally)
+        found.class_accuracy[domain] = dict(zip(model.classes, class_accuracies(one.table.tally), strict=True))
         found.confusion[domain], found.calibration_error[domain] = confusion.tolist(), one.calibration_errors()
 
     known = result.targets if result and data.is_own else []
@@ -145,12 +148,17 @@ def evaluate(
                 finished=datetime.now(UTC).isoformat(timespec="seconds"),
             ).keep(folder.path)
 
+    certificate = read_certificate(folder)
+    found.outlook, least = (
+        outlook(folder, certificate),
+        certificate.promise(0.05).min_confidence if certificate else None,
+    )
     targets_first = sorted(scored, key=lambda one: one.domain in split.val)
     panels = {one.title: one.table.confusion.numpy() for one in targets_first}
     writers: dict[str, Callable[[Path], None]] = {
         "predictions": partial(_write_predictions, model.classes, scored),
         "plot": lambda path: save_figure(confusion_figure(panels, model.classes), path),
-        "report": partial(write_page, folder.path, result, model, name, targets_first),
+        "report": partial(write_page, folder.path, result, model, name, targets_first, found.outlook, least),
     }
     for key, write in writers.items():
         with nullcontext() if key in named else unless_read_only(folder.path, f"{paths[key].name} needs --out"):

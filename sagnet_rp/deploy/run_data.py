@@ -19,7 +19,7 @@ from sagnet_rp.files.progress import notice
 from sagnet_rp.files.walk import find_images
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.runs import migrate
-from sagnet_rp.runs.provenance import Audit, honest_split, images_of
+from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
 from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluationData
@@ -53,11 +53,14 @@ class RunData:
     """Whether the run knows which images it trained on."""
 
 
-def open_run_data(folder: RunFolder, asked: EvaluationData) -> RunData:
+def open_run_data(folder: RunFolder, asked: EvaluationData, provenance: Provenance | None = None) -> RunData:
     """The run's own split; in other data, every domain but its sources is a target; or all of the asked domains."""
     stored, inputs = folder.settings().data, folder.inputs()
     settings = stored.model_copy(update={name: value for name, value in asked if value and name != "target"})
-    dataset, provenance = open_dataset(settings), folder.provenance(settings)
+    if stored.classes and not asked.root:
+        raise UserError(f"{folder.path} has no data of its own: give --data.root")
+    settings = settings.model_copy(update={"classes": []})
+    dataset, provenance = open_dataset(settings), provenance or folder.provenance(settings)
     same_names = dataset.fingerprint == inputs["data"]
     is_own = same_names and dataset.contents == migrate.contents(folder.path, settings)
     sources = read_result(folder.result).sources if folder.result.exists() else choose_domains(dataset, settings)[0]
@@ -83,6 +86,8 @@ def calibration_of(folder: RunFolder, model: Classifier, required: bool = False)
     """The stored one. A run without gets one now: if it is `required`, or takes one pass and no download."""
     if stored := read_calibration(folder.path):
         return stored
+    if not required and folder.record.is_file() and folder.settings().data.classes:
+        return None  # it has never had images
     try:
         if not folder.record.is_file():
             raise UserError("it names no data")

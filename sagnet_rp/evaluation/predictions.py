@@ -1,6 +1,6 @@
 """The table of a model's answers, the one function that makes it, and its scores.
 
-In a confusion matrix the rows are true classes, and the columns are predictions.
+Scores follow from a `tally`, whose size grows only with the number of classes.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -43,8 +43,8 @@ class Predictions:
         domains = [sample.domain for sample in self.samples]
         return {name: self[[domain == name for domain in domains]] for name in dict.fromkeys(domains)}
 
-    def confusions(self) -> dict[str, Tensor]:
-        return {name: table.confusion for name, table in self.by_domain().items()}
+    def tallies(self) -> dict[str, Tensor]:
+        return {name: table.tally for name, table in self.by_domain().items()}
 
     @cached_property
     def predicted(self) -> Tensor:
@@ -56,7 +56,13 @@ class Predictions:
 
     @cached_property
     def confusion(self) -> Tensor:
-        return confusion_matrix(self.predicted, self.labels, self.logits.shape[1])
+        """The rows are true classes."""
+        classes = self.logits.shape[1]
+        return (self.labels * classes + self.predicted).bincount(minlength=classes**2).view(classes, classes)
+
+    @cached_property
+    def tally(self) -> Tensor:
+        return tally(self.predicted, self.labels, self.logits.shape[1])
 
 
 @torch.no_grad()
@@ -97,43 +103,45 @@ def labels_of(samples: Sequence[Sample], classes: Sequence[str]) -> Tensor:
     return torch.tensor([number_of[sample.label] for sample in samples], dtype=torch.long)
 
 
-def confusion_matrix(predictions: Tensor, labels: Tensor, classes: int) -> Tensor:
-    return (labels * classes + predictions).bincount(minlength=classes**2).view(classes, classes)
+def tally(predictions: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """`(3, classes)`: the images of each class that are right, that have it as label, and that are predicted as it."""
+    return torch.stack(
+        [part.bincount(minlength=classes) for part in (labels[predictions == labels], labels, predictions)]
+    )
 
 
-def class_accuracies(confusion: Tensor) -> list[float | None]:
+def class_accuracies(counts: Tensor) -> list[float | None]:
     """None for a class without images."""
-    pairs = zip(confusion.diag().tolist(), confusion.sum(1).tolist(), strict=True)
-    return [right / total if total else None for right, total in pairs]
+    return [right / total if total else None for right, total, _ in counts.T.tolist()]
 
 
-def domain_scores(confusion: Tensor) -> dict[str, float]:
+def domain_scores(counts: Tensor) -> dict[str, float]:
     """As in scikit-learn, balanced accuracy is over the classes present, and macro-F1 over those predicted too."""
-    right, mentions = confusion.diag().double(), confusion.sum(0) + confusion.sum(1)
+    right, true, predicted = counts.double()
     return {
-        "accuracy": float(right.sum() / confusion.sum()),
-        "balanced_accuracy": fmean(share for share in class_accuracies(confusion) if share is not None),
-        "macro_f1": float((2 * right / mentions)[mentions > 0].mean()),
+        "accuracy": float(right.sum() / true.sum()),
+        "balanced_accuracy": float((right / true)[true > 0].mean()),
+        "macro_f1": float((2 * right / (true + predicted))[true + predicted > 0].mean()),
     }
 
 
-def summary_scores(confusions: Mapping[str, Tensor]) -> dict[str, float]:
+def summary_scores(tallies: Mapping[str, Tensor]) -> dict[str, float]:
     """Each score's mean over the domains, which count equally, and the worst domain's accuracy."""
-    scores = [domain_scores(confusion) for confusion in confusions.values()]
+    scores = [domain_scores(counts) for counts in tallies.values()]
     means = {name: fmean(score[name] for score in scores) for name in scores[0]}
     return means | {"worst_domain": min(score["accuracy"] for score in scores)}
 
 
 def result_scores(val: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> Tree:
-    """The keys of `result.json` that follow from these confusion matrices."""
+    """The keys of `result.json` that follow from these tallies."""
     val_scores = summary_scores(val) if val else {}
-    target_scores = {domain: domain_scores(confusion) for domain, confusion in target.items()}
+    target_scores = {domain: domain_scores(counts) for domain, counts in target.items()}
     return {
         "val_accuracy": val_scores.get("accuracy"),
         "val_scores": val_scores,
         "source_accuracy": {domain: domain_scores(counts)["accuracy"] for domain, counts in val.items()},
         "target_accuracy": {domain: scores["accuracy"] for domain, scores in target_scores.items()},
-        "target_images": {domain: int(confusion.sum()) for domain, confusion in target.items()},
+        "target_images": {domain: int(counts[1].sum()) for domain, counts in target.items()},
         "target_scores": target_scores,
     }
 

@@ -1,82 +1,42 @@
 """`auto`: check the data, compare the candidates, and train the winner."""
 
 import os
-import random
 import shutil
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from sagnet_rp.analysis.shape_bias import watchers
 from sagnet_rp.datasets.benchmarks import open_dataset
 from sagnet_rp.datasets.check import check_data
-from sagnet_rp.datasets.dataset import Dataset, Sample
-from sagnet_rp.datasets.splits import ByDomain, members_of
+from sagnet_rp.datasets.dataset import Dataset
+from sagnet_rp.deploy.adapt import adapt
+from sagnet_rp.deploy.run_data import images_in
 from sagnet_rp.errors import UserError, brief, first_few
-from sagnet_rp.evaluation.predictions import predictions_of
-from sagnet_rp.experiments.cross_validation import AutoResult, Candidate, Comparison, Fit, Parts, left_out_sets, verdict
-from sagnet_rp.files.cache import short_hash
+from sagnet_rp.experiments.budget import Budget
+from sagnet_rp.experiments.contest import Contest
+from sagnet_rp.experiments.cross_validation import AutoResult, Parts, verdict
+from sagnet_rp.files.cache import content_hashes, short_hash
 from sagnet_rp.files.formats import as_record, read_json
-from sagnet_rp.files.progress import notice
 from sagnet_rp.files.writing import check_outside, write_json
-from sagnet_rp.hardware import autocast, pick_precision
-from sagnet_rp.models.backbones import empty_backbone
-from sagnet_rp.models.classifier import Classifier
-from sagnet_rp.models.probe import Probe
 from sagnet_rp.runs import migrate
+from sagnet_rp.runs.certificate import FORECAST
 from sagnet_rp.runs.config import pieces_of, run_settings
 from sagnet_rp.runs.provenance import images_of
-from sagnet_rp.runs.result import is_web_trained
+from sagnet_rp.runs.result import RESULT
 from sagnet_rp.runs.run import RunFolder, holding, refuse_changes
 from sagnet_rp.settings.loading import Config, Tree, as_overrides, merge, validate
 from sagnet_rp.settings.train import CANDIDATES, MINUTES, TrainSettings
-from sagnet_rp.training.pipeline import run_plan, start_model
+from sagnet_rp.training.pipeline import run_plan
 from sagnet_rp.training.plan import RunPlan
-from sagnet_rp.training.probe import ClassNames, examples_of, freeze, takes_steps
 
-T = TypeVar("T")
-FORECAST, SHEET, TRIALS = "auto.json", "auto-data.png", "auto-trials"
-TIMED_FEATURES, TIMED_IMAGES = 32, 8
-
-
-class OutOfTime(Exception):
-    """A candidate would end after the deadline. The message says what would let it in."""
-
-
-class Budget:
-    """Until one candidate is through it only warns, since there must be a model."""
-
-    def __init__(self, minutes: float) -> None:
-        self.minutes, self.started = minutes, time.monotonic()
-        self.binds = self.warned = False
-
-    @property
-    def spent(self) -> float:
-        return time.monotonic() - self.started
-
-    def require(self, seconds: float) -> None:
-        needed = (self.spent + seconds) / 60
-        if needed > self.minutes and self.binds:
-            hint = f"it needs about --minutes {int(1.2 * needed) + 1}" if seconds else "the time had run out"
-            raise OutOfTime(hint)
-        if needed > self.minutes and not self.warned:
-            self.warned = True
-            notice(f"Even the first candidate takes longer than --minutes {self.minutes:g}. It runs to its end.")
-
-    def paced(self, fits: Sequence[T]) -> Iterator[T]:
-        """Stops as soon as the fits so far show that the rest, and the final one, will not be done in time."""
-        started = self.spent
-        for done, fit in enumerate(fits):
-            if done:
-                self.require((self.spent - started) / done * (len(fits) - done + 1))
-            yield fit
+UNADAPTED = "before-adapting"
+SHEET, TRIALS = "auto-data.png", "auto-trials"
 
 
 def auto(
@@ -85,39 +45,58 @@ def auto(
     out: str | os.PathLike[str],
     minutes: float = MINUTES,
     candidates: Sequence[Config] = CANDIDATES,
+    new_site: str | os.PathLike[str] | None = None,
+    max_latency: float | None = None,
     **settings: Any,
 ) -> AutoResult:
     """Choose a model for the data at `root`, estimate its accuracy at a new site, and train it into `out`.
 
     `candidates` are configs, tried in turn as far as `minutes` allow. `configs` and `settings` are laid over each.
+    With `new_site`, a folder of images, they are compared as they do after adapting, and the run is adapted to those.
+    `max_latency` leaves out those that need more milliseconds an image.
     The same call goes on where it stopped, or gives its stored result:
 
         print(auto("my_data", out="runs/mine", minutes=30))
     """
-    if not 0 < minutes < float("inf"):
-        raise UserError(f"--minutes must be a number above 0, not {brief(minutes)}")
-    budget, folder = Budget(minutes), Path(out).expanduser()
+    for flag, bound in {"--minutes": minutes, "--max-latency": max_latency}.items():
+        if bound is not None and not 0 < bound < float("inf"):
+            raise UserError(f"{flag} must be a number above 0, not {brief(bound)}")
+    folder, site = Path(out).expanduser(), images_in([new_site]) if new_site else []
+    trained = folder / UNADAPTED if site else folder
     check_outside(folder, Path(root).expanduser())
-    plans = _plans(candidates, configs, as_overrides(settings) | {"data.root": root, "out": folder})
-    request = {"minutes": minutes, "candidates": list(plans)}
+    plans = _plans(candidates, configs, as_overrides(settings) | {"data.root": root, "out": trained})
+    request = {"minutes": minutes, "candidates": list(plans), "max_latency": max_latency}
+    request["new_site"] = short_hash(sorted(content_hashes(site))) if site else None
     request |= {f"{name}: {key}": value for name, plan in plans.items() for key, value in _identity(plan).items()}
     with torch.random.fork_rng(devices=[]):
         with holding(folder):
-            result = _stored(folder, request) or _compare(plans, folder, budget, request)
+            result = _stored(folder, request) or _compare(plans, folder, request)
             write_json(folder / FORECAST, result.model_dump())
             shutil.rmtree(folder / TRIALS, ignore_errors=True)
-        finished = RunFolder(folder).result.exists()
+        finished = RunFolder(trained).result.exists()
         winner = next(candidate for candidate in result.candidates if candidate.name == result.winner)
         chosen = {"model.probe.penalties": [winner.penalty]} if winner.penalty else {}
         plan = plans[winner.name]
         final = validate(TrainSettings, merge(plan.settings.tree(), chosen, TrainSettings))
         run = run_plan(RunPlan.make(final, plan.dataset), watchers)
+    if site and not RunFolder(folder).result.exists():
+        result.adapted = _adapt_into(folder, site, str(plan.device))
     result.folder, result.target_accuracy = folder, run.target_accuracy
     result.warnings = list(dict.fromkeys([*result.warnings, *run.warnings]))
     if not finished:
         result.seconds = round(result.seconds + run.seconds, 1)
     write_json(folder / FORECAST, result.model_dump())
     return result
+
+
+def _adapt_into(folder: Path, site: list[Path], device: str) -> list[str]:
+    """The result moves last, so that a run that is cut short here is adapted again."""
+    done = adapt(folder / UNADAPTED, site, out=folder / TRIALS, device=device)
+    for path in sorted(done.out.rglob("*.*"), key=lambda path: path.name == RESULT):
+        (place := folder / path.relative_to(done.out)).parent.mkdir(exist_ok=True)
+        path.replace(place)
+    shutil.rmtree(done.out)
+    return done.steps
 
 
 def _plans(candidates: Sequence[Config], configs: Sequence[Config], overrides: Tree) -> dict[str, RunPlan]:
@@ -157,122 +136,24 @@ def _stored(folder: Path, request: Tree) -> AutoResult | None:
         return None
     content = read_json(folder / FORECAST)
     stored = as_record(AutoResult, content, folder / FORECAST, "a result of auto")
-    then, now = ({key: given.get(key) for key in ("minutes", "candidates")} for given in (stored.request, request))
+    then, now = (
+        {key: given.get(key) for key in ("minutes", "candidates", "max_latency", "new_site")}
+        for given in (stored.request, request)
+    )
     refuse_changes(folder, then, now, run.result.exists(), migrate.auto_hashes(content), request)
     return stored
 
 
-def _compare(plans: dict[str, RunPlan], folder: Path, budget: Budget, request: Tree) -> AutoResult:
-    first = next(iter(plans.values()))
+def _compare(plans: dict[str, RunPlan], folder: Path, request: Tree) -> AutoResult:
+    first, started = next(iter(plans.values())), time.monotonic()
     report = check_data(first.settings.data, folder / SHEET)
     if report.errors:
         raise UserError(f"{first_few(report.errors, 3)}\n`sagnet-rp data check` lists every problem")
     earlier = reduce(or_, (plan.earlier for plan in plans.values()))
     parts = Parts.of(first.split, earlier, images_of(first.split, first.settings.data))
-    comparison = Comparison(parts, first.dataset.classes, first.settings.selection.metric)
-    candidates = list(_try_each(plans, comparison, budget, folder / TRIALS))
-    if not comparison.outcomes:
-        raise UserError("no candidate could be tried.\n" + "\n".join(f"{c.name}: {c.skipped}" for c in candidates))
-    named = [name for name, plan in plans.items() if plan.settings.model.text.enabled]
-    found = verdict(comparison, named)
+    contest = Contest(plans, Budget(request["minutes"]), bool(request["new_site"]), folder / TRIALS)
+    comparison = contest.run(parts, request["max_latency"])
+    found = verdict(comparison, [name for name, plan in plans.items() if plan.settings.model.text.enabled])
     found["warnings"] = [*report.warnings, *found["warnings"]]
-    return AutoResult(**found, candidates=candidates, seconds=round(budget.spent, 1), request=request)
-
-
-def _try_each(plans: dict[str, RunPlan], comparison: Comparison, budget: Budget, trials: Path) -> Iterator[Candidate]:
-    for name, plan in plans.items():
-        model = plan.settings.model
-        web_trained = is_web_trained(model.backbone, model.weights)
-        candidate = Candidate(name=name, backbone=model.backbone, tuning=model.tuning, web_trained=web_trained)
-        notice(f"Trying {name}.")
-        try:
-            comparison.add(name, fit_of(plan, comparison.parts, budget, trials), budget.paced)
-        except (OutOfTime, UserError, torch.OutOfMemoryError) as error:  # such as a missing extra or download
-            candidate.skipped = " ".join(str(error).split()).rstrip(".")
-            notice(f"Leaving out {name}: {candidate.skipped}.")
-        else:
-            budget.binds, best = True, comparison.best_of(name)
-            candidate.score, candidate.penalty = comparison.score(best), best.penalty
-        yield candidate
-
-
-def fit_of(plan: RunPlan, parts: Parts, budget: Budget, trials: Path) -> Fit:
-    budget.require(0)
-    if plan.settings.model.tuning != "probe":
-        budget.require(_training_seconds(plan, parts))
-    elif not takes_steps(plan):
-        return _probing(plan, budget)
-    return _training(plan, parts, trials)
-
-
-def _probing(plan: RunPlan, budget: Budget) -> Fit:
-    settings, split, classes = plan.settings, plan.split, plan.dataset.classes
-    model = freeze(start_model(settings, classes), plan)
-    if settings.model.text.enabled:  # a text tower that cannot be had fails before the long pass
-        model = ClassNames(plan)(model, split)
-    samples = members_of(split.train) + members_of(split.val)
-    passes = len(samples) * (1 + settings.model.probe.views) + len(members_of(split.target))
-    budget.require(passes * _feature_seconds(model, samples))
-    examples = examples_of(model, {name: split.train[name] + split.val[name] for name in split.train}, settings)
-    row_of = {s: row for row, s in enumerate(s for name in split.train for s in split.train[name] + split.val[name])}
-
-    @torch.no_grad()
-    def fit(train: list[Sample], test: list[Sample]) -> dict[float | None, Tensor]:
-        learnt, scored = (examples[torch.tensor([row_of[s] for s in given])] for given in (train, test))
-        probe = Probe(learnt, len(classes), model.anchor, settings.data.balance_classes)
-        penalties = sorted({*settings.model.probe.penalties}, reverse=True)
-        return {penalty: probe.fit(penalty)(scored.features).argmax(1) for penalty in penalties}
-
-    return fit
-
-
-def _feature_seconds(model: Classifier, samples: list[Sample]) -> float:
-    """For an image, cached or not. The draw has no seed, so that it is not the one that an earlier call cached."""
-    drawn = random.SystemRandom().sample(samples, min(len(samples), 2 * TIMED_FEATURES))
-    predictions_of(model, drawn[::2])  # warm-up
-    started = time.monotonic()
-    predictions_of(model, drawn[1::2])
-    return (time.monotonic() - started) / len(drawn[1::2])
-
-
-def _training(plan: RunPlan, parts: Parts, trials: Path) -> Fit:
-    """A trial's dataset holds nothing but what it learns from and validates on. A finished trial is not repeated."""
-    settings, classes = plan.settings, plan.dataset.classes
-    data = settings.data.model_copy(update={"split": "auto", "sources": [], "target": []})
-
-    def fit(train: list[Sample], test: list[Sample]) -> dict[float | None, Tensor]:
-        learnt: ByDomain = {}
-        for sample in train:
-            learnt.setdefault(sample.domain, []).append(sample)
-        dataset: Dataset = replace(plan.dataset, samples=train + parts.validating(train), unlabelled={})
-        dataset.official = {name: {"train": samples, "val": parts.val[name]} for name, samples in learnt.items()}
-        out = trials / short_hash([settings.protocol(), plan.inputs, dataset.fingerprint])
-        run_plan(RunPlan.make(settings.model_copy(update={"data": data, "out": out}), dataset))
-        model = RunFolder(out).model(plan.device)
-        numbers = torch.tensor([classes.index(name) for name in model.classes])  # a trial may lack a class
-        return {None: numbers[predictions_of(model, [one._replace(label="") for one in test], "Scoring").predicted]}
-
-    return fit
-
-
-def _training_seconds(plan: RunPlan, parts: Parts) -> float:
-    """For all trials and the final run, from a timed step of the bare backbone. A forward pass is a third of a step."""
-    data, trainer, split = plan.settings.data, plan.settings.trainer, plan.split
-    backbone = empty_backbone(plan.settings.model.backbone, 2, data.size).to(plan.device)
-    count = TIMED_IMAGES if plan.device.type == "cpu" else data.share(1)
-    images = torch.zeros(count, 3, data.size, data.size, device=plan.device)
-    for _ in range(2):  # the first warms up
-        started = time.monotonic()
-        with autocast(plan.device, pick_precision(trainer.precision, plan.device, scaled=True)):
-            loss = backbone(images).sum()
-        loss.backward()
-        loss.item()  # waits for the device
-    seconds, stepped = (time.monotonic() - started) / count, 0.0
-    for left_out in [*left_out_sets(len(parts)), frozenset()]:
-        train = parts.without(left_out)
-        sources = len({sample.domain for sample in train})
-        batch = sources * data.share(sources) * trainer.accumulate
-        scored = sum(len(parts.scored[part]) for part in left_out) or len(members_of(split.target))
-        validated = len(parts.validating(train)) * (2 + trainer.max_steps // trainer.val_every)
-        stepped += trainer.max_steps * batch + (scored + validated) / 3
-    return seconds * stepped
+    seconds = round(time.monotonic() - started, 1)
+    return AutoResult(**found, candidates=[*contest.candidates.values()], seconds=seconds, request=request)

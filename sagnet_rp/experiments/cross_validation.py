@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from math import sqrt
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,14 +17,14 @@ from sagnet_rp.datasets.dataset import ROLES, Sample
 from sagnet_rp.datasets.identity import copy_sets
 from sagnet_rp.datasets.splits import ByDomain, Split, first_best, leave_out, members_of
 from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.evaluation.predictions import confusion_matrix, domain_scores, is_near_chance, labels_of, summary_scores
+from sagnet_rp.evaluation.predictions import domain_scores, is_near_chance, labels_of, summary_scores, tally
 from sagnet_rp.files.cache import short_hash
 from sagnet_rp.files.formats import FORMAT
 from sagnet_rp.runs.provenance import Audit, Images, Provenance
 from sagnet_rp.settings.loading import Tree
 
 MOST_PARTS, PARTS_OF_ONE_DOMAIN = 5, 3
-Confusions = dict[str, Tensor]
+Tallies = dict[str, Tensor]
 """By domain."""
 Fit = Callable[[list[Sample], list[Sample]], Mapping[float | None, Tensor]]
 """Learns from the first images, and gives the class numbers of the second: by penalty, the strongest first."""
@@ -72,6 +74,27 @@ class Parts:
     def __len__(self) -> int:
         return len(self.train)
 
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return [*dict.fromkeys(chain(*self.train, *self.scored, *self.val.values()))]
+
+    def sample(self, count: int) -> Self:
+        """About that many images, spread evenly over the domains and classes, and at least three of each."""
+        cells = defaultdict(list)
+        for one in sorted(chain(*self.train), key=lambda one: short_hash(one.key)):
+            cells[one.domain, one.label].append(one)
+        kept = {one for members in cells.values() for one in members[: max(3, count // len(cells))]}
+        train, scored = (
+            [[one for one in part if one in kept] for part in parts] for parts in (self.train, self.scored)
+        )
+        val = {name: samples[:: -(-len(samples) * len(self.val) * 5 // count)] for name, samples in self.val.items()}
+        return replace(
+            self,
+            train=train,
+            scored=[some or whole[:1] for some, whole in zip(scored, self.scored, strict=True)],
+            val=val,
+        )
+
     def without(self, left_out: Collection[int]) -> list[Sample]:
         return [sample for number, part in enumerate(self.train) if number not in left_out for sample in part]
 
@@ -106,12 +129,16 @@ def left_out_sets(parts: int) -> list[frozenset[int]]:
 class Comparison:
     def __init__(self, parts: Parts, classes: Sequence[str], metric: str) -> None:
         self.parts, self.classes, self.metric = parts, classes, metric
-        self.outcomes: dict[Option, dict[Outcome, Confusions]] = {}
+        self.outcomes: dict[Option, dict[Outcome, Tallies]] = {}
 
-    def add(self, candidate: str, fit: Fit, paced: Callable[[Sequence[Any]], Iterable[Any]] = iter) -> None:
+    @property
+    def names(self) -> list[str]:
+        return [*dict.fromkeys(option.candidate for option in self.outcomes)]
+
+    def add(self, candidate: str, fit: Fit) -> None:
         """A candidate that fails on the way leaves nothing behind."""
-        found: dict[Option, dict[Outcome, Confusions]] = defaultdict(dict)
-        for left_out in paced(left_out_sets(len(self.parts))):
+        found: dict[Option, dict[Outcome, Tallies]] = defaultdict(dict)
+        for left_out in left_out_sets(len(self.parts)):
             train = self.parts.without(left_out)
             tests = {part: self.parts.scored[part] for part in left_out}
             if len(self.parts) == 2:  # the one domain that remains has only its own validation images to choose by
@@ -119,7 +146,7 @@ class Comparison:
             for penalty, predictions in fit(train, [s for test in tests.values() for s in test]).items():
                 shares = predictions.split([len(test) for test in tests.values()])
                 for (part, test), share in zip(tests.items(), shares, strict=True):
-                    found[Option(candidate, penalty)][left_out, part] = self._confusions(share, test)
+                    found[Option(candidate, penalty)][left_out, part] = self._tallies(share, test)
         self.outcomes |= found
 
     def score(self, option: Option, hidden: int | None = None) -> float:
@@ -132,36 +159,35 @@ class Comparison:
         """
         scores = {option: self.score(option, hidden) for option in self.outcomes if option.candidate == candidate}
         top, (counts, *other_sites) = max(scores.values()), self._left_out(next(iter(scores)), hidden).values()
-        error = 0 if other_sites else sqrt(top * (1 - top) / int(counts.sum()))
+        error = 0 if other_sites else sqrt(top * (1 - top) / int(counts[1].sum()))
         return first_best(scores, error)
 
     def best(self, hidden: int | None = None) -> Option:
         """Ties go to the earlier candidate."""
-        names = dict.fromkeys(option.candidate for option in self.outcomes)
-        return first_best({(best := self.best_of(name, hidden)): self.score(best, hidden) for name in names})
+        return first_best({(best := self.best_of(name, hidden)): self.score(best, hidden) for name in self.names})
 
-    def nested(self) -> tuple[Confusions, dict[str, Option]]:
+    def nested(self) -> tuple[Tallies, dict[str, Option]]:
         """For each domain, the outcome of the option that the other parts chose, and that option."""
         choices = [self.best(hidden=part) for part in range(len(self.parts))]
         outcomes = [self.outcomes[choice][frozenset([part]), part] for part, choice in enumerate(choices)]
         chosen = {domain: choice for choice, outcome in zip(choices, outcomes, strict=True) for domain in outcome}
         return _pooled(outcomes), chosen
 
-    def _left_out(self, option: Option, hidden: int | None) -> Confusions:
+    def _left_out(self, option: Option, hidden: int | None) -> Tallies:
         others = [part for part in range(len(self.parts)) if part != hidden]
         aside = frozenset(() if hidden is None else [hidden])
         return _pooled(self.outcomes[option][aside | {part} if len(others) > 1 else aside, part] for part in others)
 
-    def _confusions(self, predictions: Tensor, samples: list[Sample]) -> Confusions:
-        labels, confusions = labels_of(samples, self.classes), {}
+    def _tallies(self, predictions: Tensor, samples: list[Sample]) -> Tallies:
+        labels, tallies = labels_of(samples, self.classes), {}
         for domain in {sample.domain for sample in samples}:
             rows = torch.tensor([sample.domain == domain for sample in samples])
-            confusions[domain] = confusion_matrix(predictions[rows], labels[rows], len(self.classes))
-        return confusions
+            tallies[domain] = tally(predictions[rows], labels[rows], len(self.classes))
+        return tallies
 
 
-def _pooled(outcomes: Iterable[Confusions]) -> Confusions:
-    pooled: Confusions = {}
+def _pooled(outcomes: Iterable[Tallies]) -> Tallies:
+    pooled: Tallies = {}
     for outcome in outcomes:
         pooled |= {domain: counts + pooled.get(domain, 0) for domain, counts in outcome.items()}
     return dict(sorted(pooled.items()))
@@ -172,6 +198,8 @@ class Candidate(BaseModel):
     backbone: str
     tuning: str
     web_trained: bool
+    latency: float | None = None
+    """Milliseconds an image, from its arithmetic, on a quiet machine of this kind."""
     score: float | None = None
     """The metric with each domain left out in turn. It chose the winner, and so flatters it."""
     penalty: float | None = None
@@ -209,6 +237,8 @@ class AutoResult(BaseModel):
     candidates: list[Candidate]
     target_accuracy: dict[str, float] = {}
     """The trained winner's, on domains that `data.target` kept out of everything."""
+    adapted: list[str] = []
+    """What adapting to the new site did. The estimate is then that of adapted models."""
     warnings: list[str]
     seconds: float
     request: dict[str, Any]
@@ -220,7 +250,7 @@ class AutoResult(BaseModel):
     def __str__(self) -> str:
         winner = next(candidate for candidate in self.candidates if candidate.name == self.winner)
         label = ", whose backbone was trained on the web" if winner.web_trained else ""
-        lines = [f"The winner is {self.winner}{label}. Run folder: {self.folder}", *self._expectation()]
+        lines = [f"The winner is {self.winner}{label}. Run folder: {self.folder}", *self.adapted, *self._expectation()]
         lines += [
             f"On {name}, which was held out, it scores {right:.1%}." for name, right in self.target_accuracy.items()
         ]
@@ -247,9 +277,9 @@ class AutoResult(BaseModel):
 
 def verdict(comparison: Comparison, named: Sequence[str]) -> Tree:
     """Keys of `auto.json`. `named` are the candidates that start from the class names."""
-    confusions, chosen = comparison.nested()
-    by_domain = {domain: domain_scores(counts)["accuracy"] for domain, counts in confusions.items()}
-    scores, worst = summary_scores(confusions), min(by_domain, key=by_domain.__getitem__)
+    tallies, chosen = comparison.nested()
+    by_domain = {domain: domain_scores(counts)["accuracy"] for domain, counts in tallies.items()}
+    scores, worst = summary_scores(tallies), min(by_domain, key=by_domain.__getitem__)
     estimate = Estimate(
         accuracy=scores["accuracy"],
         balanced_accuracy=scores["balanced_accuracy"],
@@ -266,19 +296,21 @@ def verdict(comparison: Comparison, named: Sequence[str]) -> Tree:
         "same_site_accuracy": estimate.accuracy if one_site else None,
         "sources": list(by_domain),
         "metric": comparison.metric,
-        "warnings": [*_warnings(comparison, confusions), *_about_names(comparison, named)],
+        "warnings": [*_warnings(comparison, tallies), *_about_names(comparison, named)],
     }
 
 
-def _warnings(comparison: Comparison, confusions: Confusions) -> Iterator[str]:
-    parts, balanced = comparison.parts, summary_scores(confusions)["balanced_accuracy"]
-    chance = 1 / int(torch.stack([*confusions.values()]).sum((0, 2)).count_nonzero())
+def _warnings(comparison: Comparison, tallies: Tallies) -> Iterator[str]:
+    parts, balanced = comparison.parts, summary_scores(tallies)["balanced_accuracy"]
+    chance = 1 / int(torch.stack([*tallies.values()]).sum(0)[1].count_nonzero())
     if is_near_chance(balanced, chance):
         yield (
             f"The estimate is near chance: its balanced accuracy is {balanced:.1%}, where guessing gives {chance:.1%}. "
             "Check the labels, and that each class looks alike in every domain"
         )
-    if few := [f"{name} has {int(counts.sum())}" for name, counts in confusions.items() if counts.sum() < FEW_IMAGES]:
+    if few := [
+        f"{name} has {int(counts[1].sum())}" for name, counts in tallies.items() if counts[1].sum() < FEW_IMAGES
+    ]:
         yield f"An accuracy on under {FEW_IMAGES} images can be off by ten points or more: {first_few(few)}"
     if parts.left_out:
         yield f"{parts.left_out} images are not scored, since the model would have met a copy or the group of each"

@@ -246,7 +246,7 @@ class Keeper:
         if self.keep != "all" and job.finished:
             RunFolder(job.folder).last.unlink(missing_ok=True)
             if self.keep == "none":
-                RunFolder(job.folder).selected.unlink(missing_ok=True)
+                RunFolder(job.folder).drop_model()
 
     def _judge(self, rivals: list[Job]) -> None:
         """Under `leave_source_out` an unfinished job may yet make a finished one the winner."""
@@ -255,4 +255,4 @@ class Keeper:
         best = winner(rivals, self.rule)
         for job in rivals:
             if best and job is not best and job.finished:
-                RunFolder(job.folder).selected.unlink(missing_ok=True)
+                RunFolder(job.folder).drop_model()

@@ -35,7 +35,7 @@ class SweepMethod:
         return settings_of_pieces(self.pieces, flags).model_copy(update={"method": self.base.method})
 
     def describe(self) -> str:
-        frozen = ", on a frozen backbone" if self.base.model.tuning == "probe" else ""
+        frozen = ", on a frozen backbone" if self.base.model.is_frozen else ""
         made_of = " + ".join(piece.name for piece in self.pieces) or "defaults"
         return f"{self.base.method} = {made_of}: {plain_name_of(self.base)}{frozen}"
 

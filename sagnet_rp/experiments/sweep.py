@@ -174,7 +174,7 @@ def _describe(method: SweepMethod, search: Search, others_search: bool) -> str:
 
 def _run_here(jobs: list[Job], per_device: int) -> launchers.Outcomes:
     def inside(job: Job) -> bool:
-        return job.settings.needs_this_process() or (job.settings.model.tuning == "probe" and per_device == 1)
+        return job.settings.needs_this_process() or (job.settings.model.is_frozen and per_device == 1)
 
     yield from launchers.run_in_process([job for job in jobs if inside(job)])
     yield from launchers.run_beside([job for job in jobs if not inside(job)], per_device)

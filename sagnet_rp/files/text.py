@@ -103,3 +103,8 @@ def _names(line: str, delimiter: str) -> list[str]:
 def canonical(name: str) -> str:
     """One spelling for accents, which macOS stores decomposed."""
     return unicodedata.normalize("NFC", name)
+
+
+def markdown_text(text: str) -> str:
+    """A user's text, which starts no markup."""
+    return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))

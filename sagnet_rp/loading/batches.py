@@ -26,6 +26,7 @@ from sagnet_rp.loading.augment.basic import (
 )
 from sagnet_rp.loading.augment.changes import Array, Change, Parcel, apply_changes, draw_rows
 from sagnet_rp.loading.augment.further import draw_fourier, draw_randconv, draw_trivial
+from sagnet_rp.loading.augment.turns import draw_turns
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.loading.store import DeviceStore, open_stores, stored_side
 from sagnet_rp.settings.data import DataSettings
@@ -133,19 +134,24 @@ class TrainingBatches(Dataset[RawBatch]):
         domains = np.arange(len(self.stores)).repeat(self.share)
         shapes = np.array([self.stores[source].shapes[row] for source, row in zip(domains, rows, strict=True)])
 
-        augment, count, rng = self.settings.augment, len(rows), np.random.default_rng([self.seed, AUGMENTATION, number])
+        augment, count, rng = (
+            self.settings.augmentation,
+            len(rows),
+            np.random.default_rng([self.seed, AUGMENTATION, number]),
+        )
         plan = draw_plan(shapes, augment, rng, squashed=self.settings.squashes)
         groups = []
         for group in similar_shapes(shapes, stored_side(self.settings)):
             down, across = axes(plan.boxes[group], plan.flips[group], shapes[group].max(0), size)
             groups.append(Crops(group, self._pixels(domains[group], rows[group]), down, across))
 
-        for_style, for_fourier, for_trivial, for_randconv = rng.spawn(4)
+        for_style, for_fourier, for_trivial, for_randconv, for_turns = rng.spawn(5)
         contents = _Contents(
             groups,
             merged_colours(plan),
             draw_rows(count, augment.stylized, for_style, partners=True),
             [
+                *draw_turns(count, self.settings.symmetry, self.settings.zoom, for_turns),
                 draw_fourier(count, augment.fourier, for_fourier),
                 *draw_trivial(count, augment.trivial, size, for_trivial),
             ],

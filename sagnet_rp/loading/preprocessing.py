@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 from torchvision.transforms.functional import InterpolationMode, center_crop, resize
 
 from sagnet_rp.files.depth import tell_if_dim
 from sagnet_rp.files.images import read_image, upright_rgb
 from sagnet_rp.files.threads import read_each
+from sagnet_rp.loading.augment.turns import spread, turn
 from sagnet_rp.settings.data import DataSettings
 
 BATCH_PIXELS = 16_000_000
@@ -33,6 +35,10 @@ class Preprocessing:
     value_range: tuple[float, float] | None = None
     """The values that are black and white in an image of more than 8 bits."""
     tolerate_truncated: bool = False
+    view_count: int = 1
+    """The model averages this many versions of its input, which `symmetry` and `zoom` allow."""
+    symmetry: str = "none"
+    zoom: tuple[float, float] = (1, 1)
 
     @classmethod
     def from_settings(cls, settings: DataSettings, pretrained_cfg: Mapping[str, Any]) -> Self:
@@ -46,6 +52,9 @@ class Preprocessing:
             "bicubic" if bicubic else "bilinear",
             settings.value_range,
             settings.broken == "tolerate",
+            settings.views,
+            settings.symmetry,
+            settings.zoom,
         )
 
     def __call__(self, image: Image.Image | Path | str) -> Tensor:
@@ -65,9 +74,20 @@ class Preprocessing:
         upright = resize(upright, sides, InterpolationMode(self.interpolation))
         return torch.from_numpy(np.array(center_crop(upright, [self.size] * 2)))
 
+    @property
+    def view_matrices(self) -> list[list[list[float]]]:
+        return spread(self.view_count, self.symmetry, self.zoom).tolist() if self.view_count > 1 else []
+
+    def turned(self, images: Tensor) -> Tensor:
+        """`(B, 3, S, S)` as `(B * view_count, 3, S, S)`, image by image."""
+        if self.view_count == 1:
+            return images
+        maps = images.new_tensor(self.view_matrices).repeat(images.shape[0], 1, 1)
+        return turn(images[:, None].expand(-1, self.view_count, -1, -1, -1).flatten(0, 1), maps)
+
     def at_once(self, wanted: int) -> int:
         """Large inputs go in smaller batches."""
-        return max(1, min(wanted, BATCH_PIXELS // self.size**2))
+        return max(1, min(wanted, BATCH_PIXELS // self.size**2) // self.view_count)
 
     def views(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:
         """Batches of views, read on several threads."""
@@ -83,3 +103,20 @@ class Preprocessing:
         """Of images `(B, 3, H, W)` in [0, 1]."""
         mean, std = torch.tensor([self.mean, self.std]).to(images.device, non_blocking=True)[..., None, None]
         return (images - mean).div_(std)
+
+
+CELLS = 16  # a side; coarse enough that resizing and compression leave the cells of noise independent
+
+
+def structure(views: Tensor) -> Tensor:
+    """`(B, 2)` for uint8 views `(B, H, W, 3)`: contrast, and coherence.
+
+    Contrast is the largest standard deviation of a channel, in grey levels, and is near 0 for a blank frame.
+    Coherence is the correlation between neighbouring cells of a grid of mean colours, and is near 0 for noise.
+    """
+    images = views.permute(0, 3, 1, 2).contiguous().float()
+    cells = adaptive_avg_pool2d(images, CELLS)
+    cells = cells - cells.mean((2, 3), keepdim=True)
+    pairs = (cells[..., 1:] * cells[..., :-1]).mean((1, 2, 3)) + (cells[:, :, 1:] * cells[:, :, :-1]).mean((1, 2, 3))
+    coherence = pairs / (2 * cells.square().mean((1, 2, 3))).clamp_min(1e-9)
+    return torch.stack([images.std((2, 3)).amax(1), coherence], 1)

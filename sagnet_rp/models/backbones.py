@@ -19,13 +19,12 @@ from torchvision import models
 from sagnet_rp.errors import UserError, about, first_few, first_line
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.text import read_text
+from sagnet_rp.models.open_clip_names import OPEN_CLIP_FILE, timm_name, twin_of
 from sagnet_rp.models.weights import Weights, described, weights_file
 from sagnet_rp.settings.model import ModelSettings
 
 WEIGHTS = models.AlexNet_Weights.IMAGENET1K_V1
 IMAGENET_CLASSES = 1000
-OPEN_CLIP_FILE = "open_clip_model.safetensors"
-"""It holds both towers, so one download serves timm and open_clip."""
 
 
 class AlexNet(models.AlexNet):
@@ -80,7 +79,7 @@ class WithoutInitialisation(TorchFunctionMode):
 
 
 def check_backbone(name: str) -> None:
-    if name == "alexnet":
+    if name == "alexnet" or (":" in name and twin_of(name)):
         return
     architecture, tag = split_model_name_tag(name)
     if not timm.is_model(architecture):
@@ -123,6 +122,8 @@ def weight_tag(settings: ModelSettings) -> str:
     """The name of the starting weights."""
     if settings.weights != "pretrained":
         return Path(settings.weights).name
+    if ":" in settings.backbone:
+        return settings.backbone
     architecture, _ = split_model_name_tag(settings.backbone)
     return f"{architecture}.{pretrained_config(settings.backbone).get('tag')}"
 
@@ -131,8 +132,8 @@ def pretrained_config(name: str) -> dict[str, Any]:
     """What timm knows of a backbone's weights."""
     if name == "alexnet":
         return AlexNet.pretrained_cfg
-    config = timm.get_pretrained_cfg(name)
-    return config.to_dict() if config else {}
+    config = timm.get_pretrained_cfg(timm_name(name))
+    return (config.to_dict() if config else {}) | (twin_of(name)[1] if ":" in name else {})
 
 
 def size_arguments(name: str, size: int) -> dict[str, Any]:
@@ -144,7 +145,11 @@ def empty_backbone(name: str, classes: int, size: int, dropout: float = 0.0, **o
     """A backbone with random weights, unless timm's `options` say otherwise."""
     if name == "alexnet":
         return AlexNet(classes, dropout)
-    return timm.create_model(name, num_classes=classes, drop_rate=dropout, **size_arguments(name, size), **options)
+    if ":" in name:
+        options["pretrained_cfg_overlay"] = twin_of(name)[1] | options.get("pretrained_cfg_overlay", {})
+    return timm.create_model(
+        timm_name(name), num_classes=classes, drop_rate=dropout, **size_arguments(name, size), **options
+    )
 
 
 def classifiers(backbone: Any) -> list[Any]:
@@ -175,7 +180,7 @@ def start_backbone(settings: ModelSettings, classes: Sequence[str] | int, size: 
         return Start(empty_backbone(name, count, size, settings.dropout))
     file, weights = weights_file(settings.weights) if settings.starts_from_file else None, None
     # Skipping the initialisation moves the random draws of the new classifier, which only a probe does without.
-    with WithoutInitialisation() if settings.tuning == "probe" else nullcontext(), about("model.weights"):
+    with WithoutInitialisation() if settings.is_frozen else nullcontext(), about("model.weights"):
         if file:
             weights = Weights.read(file)
             backbone = backbone_from(weights, name, size, settings.dropout)
@@ -210,7 +215,7 @@ def pretrained_backbone(name: str, size: int, dropout: float, alternative: str) 
 
 def backbone_from(weights: Weights, name: str, size: int, dropout: float = 0.0) -> Any:
     """Loads strictly. The classifier may have any width or be absent, and a ViT's position embedding is resized."""
-    if weights.backbone and split_model_name_tag(weights.backbone)[0] != split_model_name_tag(name)[0]:
+    if weights.backbone and split_model_name_tag(weights.backbone)[0] != split_model_name_tag(timm_name(name))[0]:
         raise UserError(f"{weights.path} does not fit {name}: it holds a {weights.backbone}. Name that backbone")
     config = pretrained_config(name)
     state = weights.state_from(_first(config.get("first_conv") or ""))

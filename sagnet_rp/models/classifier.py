@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -38,8 +37,8 @@ class Classifier(nn.Module):
         self.imagenet_head = imagenet_head
         self.precision = precision
         """That of the features to which the head and the calibration were fitted."""
-        self.encoder: Callable[[Sequence[Path | str]], Tensor] | None = None
-        """While the backbone is frozen: the features of files, from the cache."""
+        self.encoder: Any = None
+        """While the backbone is frozen: its `FrozenEncoder`, which gives the features of files from the cache."""
         self.is_fitted = False
         """Whether the head has learnt anything."""
         self.anchor: Anchor | None = None
@@ -64,11 +63,23 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits, in the order of `classes`."""
-        return self.backbone(images)
+        return self._mean(self.backbone(self.preprocessing.turned(images)))
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, and the head's input, which `imagenet_head` takes too."""
-        return with_features(self.backbone, self.backbone, images)
+        logits, features = self.of_each_view(images)
+        return self._mean(logits), self._mean(features)
+
+    def of_each_view(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return with_features(self.backbone, self.backbone, self.preprocessing.turned(images))
+
+    def _mean(self, rows: Tensor) -> Tensor:
+        count = self.preprocessing.view_count
+        return (
+            rows
+            if count == 1
+            else rows.unflatten(0, (-1, count)).mean(1, dtype=torch.promote_types(rows.dtype, torch.float32))
+        )
 
     def place(self, device: torch.device) -> Self:
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from sagnet_rp.errors import UserError, first_few
+from sagnet_rp.errors import UserError
 from sagnet_rp.files.cache import Cache, cache_home, content_hashes, short_hash
 from sagnet_rp.files.progress import progress
+from sagnet_rp.files.threads import attempt_each
+from sagnet_rp.loading.preprocessing import structure
 from sagnet_rp.models.backbones import classifier_prefixes
 from sagnet_rp.models.classifier import Classifier, run_network
 
-VERSION = 2
+VERSION = 3
 SHARD = 256
 """Images that one process computes at a time, which is also the most work that an interruption loses."""
 AT_ONCE = 32
@@ -45,16 +48,21 @@ class FeatureStore:
                     with suppress(Timeout), self._lock(shard, waits):
                         if new := self.rows.missing(shard):
                             rows: np.ndarray = compute(new).numpy(force=True).astype(dtype)
-                            self.rows.store({key: row.tobytes() for key, row in zip(new, rows, strict=True)})
+                            self._keep(dict(zip(new, rows, strict=True)))
                         shards.remove(shard)
                         advance(len(missing.intersection(shard)))
         return torch.from_numpy(np.stack([np.frombuffer(self.rows.known[key], dtype) for key in hashes]))
+
+    def _keep(self, rows: dict[str, np.ndarray]) -> None:
+        """The NaN of a file that could not be read stays off the disk."""
+        self.rows.store({key: row.tobytes() for key, row in rows.items() if not np.isnan(row.flat[0])})
+        self.rows.known |= {key: row.tobytes() for key, row in rows.items() if np.isnan(row.flat[0])}
 
     def _lock(self, shard: list[str], waits: bool) -> AbstractContextManager[object]:
         if self.rows.file is None or not os.access(cache_home(), os.W_OK):
             return nullcontext()
         (folder := self.rows.file.with_suffix(".locks")).mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / shard[0], timeout=-1 if waits else 0)
+        return FileLock(folder / (shard[0] or "unreadable"), timeout=-1 if waits else 0)
 
 
 class FrozenEncoder:
@@ -70,13 +78,32 @@ class FrozenEncoder:
         self._stores: dict[str, FeatureStore] = {}
 
     def __call__(self, paths: Sequence[Path | str]) -> Tensor:
-        model = self.model
+        return self.of_each_view(paths).mean(1)
+
+    def of_each_view(self, paths: Sequence[Path | str]) -> Tensor:
+        """`(N, V, D)`."""
+        features, structures = self.look(paths)
+        for path in compress(paths, structures[:, 0].isnan().tolist()):
+            self.model.preprocessing.view(path)  # which says why it cannot be read
+            raise UserError(f"{path} could not be read")
+        return features
+
+    def look(self, paths: Sequence[Path | str]) -> tuple[Tensor, Tensor]:
+        """The features of each view, and each image's `structure`, which is NaN where a file cannot be read."""
+        model, preprocessing = self.model, self.model.preprocessing
+        nothing = torch.zeros(preprocessing.size, preprocessing.size, 3, dtype=torch.uint8)
 
         def embed(chosen: list[Path | str], hashes: list[str]) -> Tensor:
-            views = model.preprocessing.views(chosen, AT_ONCE)
-            return run_network(model, model.with_features, model.preprocessing, views, model.precision)[1]
+            rows, read = [], attempt_each(preprocessing.view, chosen)
+            while batch := list(islice(read, preprocessing.at_once(AT_ONCE))):
+                views = torch.stack([nothing if isinstance(view, UserError) else view for view in batch])
+                _, features = run_network(model, model.of_each_view, preprocessing, [views], model.precision)
+                rows.append(torch.cat([structure(views), features.view(len(batch), -1)], 1))
+                rows[-1][[isinstance(view, UserError) for view in batch]] = torch.nan
+            return torch.cat(rows)
 
-        return self.cached(paths, embed, {}, "Computing features")
+        found = self.cached(paths, embed, {}, "Computing features")
+        return found[:, 2:].unflatten(1, (preprocessing.view_count, -1)), found[:, :2]
 
     def cached(
         self,
@@ -87,8 +114,6 @@ class FrozenEncoder:
     ) -> Tensor:
         """The rows that `embed(paths, hashes)` gives. `variant` says how it differs from plain evaluation."""
         hashes = content_hashes(paths)
-        if unreadable := [path for path, key in zip(paths, hashes, strict=True) if not key]:
-            raise UserError(f"these files cannot be opened: {first_few(unreadable)}")
         path_of, recipe = dict(zip(hashes, paths, strict=True)), variant | {"encoder": self.fingerprint}
         store = self._stores.setdefault(repr(variant), FeatureStore(recipe, self.cache))
         return store.fetch(hashes, lambda missing: embed([path_of[key] for key in missing], missing), description)

@@ -1,9 +1,8 @@
 """A classifier made of class names, by the text tower of a CLIP model."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from sagnet_rp.errors import UserError, first_few, first_line
 from sagnet_rp.files.cache import file_sha256
 from sagnet_rp.models.backbones import pretrained_config
 from sagnet_rp.models.features import FeatureStore
+from sagnet_rp.models.open_clip_names import open_clip
 from sagnet_rp.models.probe import SCALE, Anchor
 from sagnet_rp.settings.model import ModelSettings, TextSettings
 
@@ -52,7 +52,8 @@ def text_anchor(settings: ModelSettings, classes: Sequence[str], width: int, cac
 
 class _Tower:
     def __init__(self, backbone: str, given: str | None) -> None:
-        self.backbone, self.given = backbone, given
+        self.backbone = backbone
+        self.given = given = given or (backbone if ":" in backbone else None)
         self.repository = pretrained_config(backbone).get("hf_hub_id")
         name, _, weights = (given or "").partition(":")
         file = Path(weights).expanduser()
@@ -60,27 +61,24 @@ class _Tower:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        if not find_spec("open_clip"):
-            raise UserError("model.text needs an extra: pip install 'sagnet-rp[clip]'")
-        import open_clip
-
-        name, _, weights = (self.given or self._own(open_clip)).partition(":")
-        if not weights or name not in open_clip.list_models():
+        library = open_clip()
+        name, _, weights = (self.given or self._own(library)).partition(":")
+        if not weights or name not in library.list_models():
             raise UserError(f"model.text.tower: {self.given!r} is not MODEL:TAG or MODEL:FILE, such as ViT-B-32:openai")
         try:
             with torch.random.fork_rng(devices=[]):
-                model = open_clip.create_model(name, str(Path(weights).expanduser()), weights_only=True)
-            return model.eval(), open_clip.get_tokenizer(name)
+                model = library.create_model(name, str(Path(weights).expanduser()), weights_only=True)
+            return model.eval(), _siglip2_tokenizer(name) if "SigLIP2" in name else library.get_tokenizer(name)
         except Exception as error:  # the hub's client, the file's format and open_clip each have their own
             raise UserError(
                 f"model.text.tower: {name}:{weights} cannot be had ({first_line(error)}).\n"
                 f"Give a local file with --model.text.tower {name}:FILE"
             ) from None
 
-    def _own(self, open_clip: Any) -> str:
+    def _own(self, library: Any) -> str:
         """The model of open_clip that shares the backbone's repository on the hub."""
-        for name, tag in open_clip.list_pretrained():
-            source = open_clip.get_pretrained_cfg(name, tag)
+        for name, tag in library.list_pretrained():
+            source = library.get_pretrained_cfg(name, tag)
             same_activation = source.get("quick_gelu", False) == name.endswith("quickgelu")
             if same_activation and source.get("hf_hub", "").rstrip("/") == self.repository:
                 return f"{name}:{tag}"
@@ -100,3 +98,16 @@ class _Tower:
         if "proj" in state:
             return state["proj"].T.float()
         return state.get("head.proj.weight", state.get("trunk.head.weight", torch.eye(size))).float()
+
+
+def _siglip2_tokenizer(name: str) -> Callable[[list[str]], Tensor]:
+    """open_clip's own asks the hub for a `config.json` that these repositories lack."""
+    from huggingface_hub import hf_hub_download
+    from open_clip.tokenizer import canonicalize_text
+    from tokenizers import Tokenizer
+
+    config = open_clip().get_model_config(name)["text_cfg"]
+    tokenizer = Tokenizer.from_file(hf_hub_download(config["hf_tokenizer_name"], "tokenizer.json"))
+    tokenizer.enable_truncation(config["context_length"])
+    tokenizer.enable_padding(pad_id=0, length=config["context_length"])
+    return lambda texts: torch.tensor([tokenizer.encode(canonicalize_text(text)).ids for text in texts])

@@ -111,6 +111,7 @@ class Weights:
         config, classes = json.loads(metadata["preprocessing"]), json.loads(metadata["classes"])
         crop = None if config["crop_mode"] == "squash" else config["crop_pct"]
         preprocessing = _pixel_settings(config) | {"size": config["input_size"][-1], "crop": crop}
+        preprocessing |= {key: config[key] for key in ("view_count", "symmetry", "zoom") if key in config}
         return cls(path, state, classes, metadata.get("architecture"), preprocessing, None, metadata.get("provenance"))
 
     def state_from(self, first_layer: str) -> dict[str, Tensor]:

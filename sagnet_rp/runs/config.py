@@ -37,6 +37,7 @@ def _inherited(weights: str) -> Tree:
 
     known = described(weights_file(weights)).preprocessing
     names = {"size": "data.size", "crop": "data.eval_crop", "value_range": "data.value_range"}
+    names |= {"view_count": "data.views", "symmetry": "data.symmetry", "zoom": "data.zoom"}
     inherited = {name: known[key] for key, name in names.items() if key in known}
     if "interpolation" in known:
         inherited["data.resize"] = "bilinear" if known["interpolation"] == "bilinear" else "own"

@@ -36,7 +36,7 @@ class RunResult(BaseModel):
     selection: str
     selection_metric: str
     selected_step: int
-    val_accuracy: float
+    val_accuracy: float | None
     """The mean over the sources."""
     val_scores: dict[str, float]
     source_accuracy: dict[str, float]
@@ -122,6 +122,8 @@ def is_web_trained(backbone: str, weights: str = "pretrained") -> bool:
 
     `weights` is a result's tag, or the setting. Of a local file's name, only whole words count.
     """
+    if ":" in backbone:  # one of open_clip's
+        return weights != "random"
     is_tag = weights.partition(".")[0] == backbone.partition(".")[0]
     in_weights = WEB_DATA.search(weights) if is_tag else WEB_FILE.search(weights.rpartition("/")[2].lower())
     return weights != "random" and bool(WEB_DATA.search(backbone) or in_weights)

@@ -37,6 +37,7 @@ class RunFolder:
         self.result = path / RESULT
         self.last = path / "checkpoints" / "last.ckpt"
         self.selected = path / SELECTED
+        self.features = path / "checkpoints" / "features.ckpt"
 
     @classmethod
     def of(cls, run: str | PathLike[str]) -> Self:
@@ -54,6 +55,10 @@ class RunFolder:
     def inputs(self) -> dict[str, str]:
         return migrate.record(self.record)[1]
 
+    def drop_model(self) -> None:
+        for file in (self.selected, self.features):
+            file.unlink(missing_ok=True)
+
     def require_model(self) -> Path:
         return self.selected if self.selected.is_file() else model_file(self.path)
 
@@ -62,7 +67,7 @@ class RunFolder:
         model = load_model(self.require_model()).place(device)
         if model.precision != pick_precision("auto", device, scaled=True):
             model.precision = "float32"
-        if self.record.is_file() and (settings := self.settings()).model.tuning == "probe":
+        if self.record.is_file() and (settings := self.settings()).model.is_frozen:
             model.encoder = FrozenEncoder(model, settings.data.cache != "none")
         return model
 

@@ -8,6 +8,7 @@ from sagnet_rp.errors import UserError
 from sagnet_rp.settings.base import Settings, Several, Share, UserPath
 from sagnet_rp.settings.rp import TrainingRP
 
+Benchmark = Literal["demo", "pacs", "office_home", "office_31", "vlcs", "terra_incognita", "domain_net", "imagenet16"]
 MAX_SIZE = 4096
 MAX_BATCH_PIXELS = 500_000_000
 
@@ -102,8 +103,10 @@ class DataSettings(Settings):
 
     root: UserPath | None = None
     """A folder of <domain>/<class>/ images in any known layout, or a CSV of path, label and domain."""
-    name: Literal["demo", "pacs", "office_home", "vlcs", "terra_incognita", "domain_net", "imagenet16"] | None = None
+    name: Benchmark | None = None
     """A benchmark. The first three are generated or downloaded when no root is given."""
+    classes: Several[str] = Field(default_factory=list)
+    """The class names of a zero_shot run that has no data."""
     columns: Columns = Columns()
     target: Several[str] = Field(default_factory=list)
     """Held-out domains. With none, and no sources named, the run trains on every domain."""
@@ -138,6 +141,12 @@ class DataSettings(Settings):
     """With one source, a batch has this many times per_domain images."""
     balance_classes: bool = False
     """Draw a source's classes equally often."""
+    symmetry: Literal["none", "mirror", "all"] = "none"
+    """What leaves an image's class as it is: nothing, swapping left and right, or any turn and mirroring too."""
+    zoom: tuple[PositiveFloat, PositiveFloat] = (1, 1)
+    """Range of the side of the window that training and the views see, over the image's: 0.45 1.5 varies it widely."""
+    views: Annotated[int, Field(ge=1, le=32)] = 1
+    """The model averages this many turned and zoomed views of an image, and a probe learns from each."""
     augment: AugmentSettings = AugmentSettings()
     cache: Literal["auto", "disk", "none"] = "auto"
     """disk: decode once into a memory-mapped file. none: stream through workers. auto: disk up to cache_limit_gb."""
@@ -154,12 +163,21 @@ class DataSettings(Settings):
             raise ValueError(
                 f"size / eval_crop is {self.size / self.eval_crop:.0f} px, and the limit is {2 * MAX_SIZE}"
             )
+        if self.zoom[0] > self.zoom[1]:
+            raise ValueError("zoom must be two numbers, the smaller first")
+        if self.views > 1 and self.symmetry == "none" and self.zoom[0] == self.zoom[1]:
+            raise ValueError("views would all be the same: set data.symmetry or data.zoom")
         self.check_batch(self.per_domain)
         return self
 
     def share(self, sources: int) -> int:
         """Images from each of this many sources in a batch."""
         return self.per_domain * (self.single_source_factor if sources == 1 else 1)
+
+    @property
+    def augmentation(self) -> AugmentSettings:
+        """With the flips that the symmetry allows."""
+        return self.augment if self.symmetry == "none" else self.augment.model_copy(update={"flip": 0.5})
 
     @property
     def squashes(self) -> bool:
@@ -172,7 +190,7 @@ class DataSettings(Settings):
     @property
     def dataset_key(self) -> tuple[object, ...]:
         """Equal for settings that open the same dataset."""
-        return self.root, self.name, self.split, self.columns, self.broken, self.value_range
+        return self.root, self.name, self.split, self.columns, self.broken, self.value_range, *self.classes
 
 
 class EvaluationData(Settings):

@@ -88,8 +88,9 @@ class ModelSettings(Settings):
     """A timm name, or alexnet."""
     weights: str = "pretrained"
     """pretrained (downloaded once), random, a local file, or a run or an export to continue from."""
-    tuning: Literal["full", "probe", "lp_ft", "lora"] = "full"
-    """What learns. full: all. probe: the classifier alone. lp_ft: a probe, then all. lora: low-rank changes."""
+    tuning: Literal["full", "zero_shot", "probe", "lp_ft", "lora"] = "full"
+    """What learns. full: all. zero_shot: nothing. probe: the classifier alone. lp_ft: a probe, then all.
+    lora: low-rank changes."""
     blend: Share = 0.0
     """The share of the starting weights in the saved ones."""
     stride: PositiveInt | None = None
@@ -106,6 +107,10 @@ class ModelSettings(Settings):
     probe: ProbeSettings = ProbeSettings()
     text: TextSettings = TextSettings()
     lora: LoraSettings = LoraSettings()
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.tuning in ("zero_shot", "probe")
 
     @property
     def starts_with_probe(self) -> bool:

@@ -34,6 +34,8 @@ def parts_of(settings: TrainSettings) -> list[str]:
 
 
 def plain_name_of(settings: TrainSettings) -> str:
+    if settings.model.tuning == "zero_shot" and not parts_of(settings):
+        return "zero_shot"
     parts = parts_of(settings)
     return "+".join(["erm", *parts] if ADDONS.issuperset(parts) else parts)
 
@@ -44,13 +46,21 @@ def is_shipped(name: str) -> bool:
 
 def is_true(name: str, settings: TrainSettings) -> bool:
     """A name of the user's own claims nothing. A grid's runs share the name of the settings that it varies."""
+    if settings.model.tuning == "zero_shot" and is_shipped(name):
+        return False
     return not is_shipped(name) or bool(settings.sweep.grid) or {*name.split("+")} - {"erm"} == {*parts_of(settings)}
 
 
 def check_probe(settings: TrainSettings) -> None:
     """What a frozen backbone cannot do is refused by name."""
     model, augment = settings.model, settings.data.augment
-    if model.tuning != "probe":
+    if model.tuning == "zero_shot" and not model.text.enabled:
+        raise UserError("zero_shot needs a backbone with a text tower, such as clip or siglip2, and model.text.enabled")
+    if model.tuning == "zero_shot" and parts_of(settings):
+        raise UserError(f"zero_shot learns nothing, so it does not go with {plain_name_of(settings)}")
+    if settings.data.classes and (model.tuning != "zero_shot" or settings.data.root or settings.data.name):
+        raise UserError("data.classes is for a zero_shot run without data; a dataset brings its own classes")
+    if not model.is_frozen:
         return
     advice = "Name the method erm, or the tuning lora, lp_ft or fine_tune"
     views = "needs further views of each image, such as --model.probe.views 2"
@@ -71,4 +81,4 @@ def check_probe(settings: TrainSettings) -> None:
     }
     for conflict, present in conflicts.items():
         if present:
-            raise UserError(f"model.tuning probe does not go with {conflict}")
+            raise UserError(f"model.tuning {model.tuning} does not go with {conflict}")

@@ -31,7 +31,8 @@ SLOTS = {
     "optimizer",
     "tuning": "model.tuning model.blend model.lora model.probe optimizer",
     "dataset": "data.name data.root data.columns data.target data.sources data.split data.val_fraction data.split_seed "
-    "data.value_range data.eval_crop data.balance_classes data.augment data.cache data.workers selection.metric",
+    "data.value_range data.eval_crop data.symmetry data.zoom data.views data.balance_classes data.augment data.cache "
+    "data.workers selection.metric",
     "method": "model.sr model.cr model.adversary layers algorithm",
     "schedule": "data.size data.per_domain data.single_source_factor data.augment.start_size average selection.rule "
     "data.augment.full_size_from trainer.max_steps trainer.accumulate trainer.val_every trainer.save_every",
@@ -40,6 +41,7 @@ SLOTS = {
 GROUPS = ("data", "data.augment", "model", "optimizer", "selection", "trainer")  # those whose members differ in owner
 DEFAULTS = {"backbone": "resnet18", "tuning": "fine_tune", "schedule": "full", "method": "sagnet"}
 KINDS = {
+    "open_clip": ":",
     "transformer": r"vit|deit|beit|eva|swin|cait|xcit|hiera|aimv2|twins|pvt|pit_|volo|former|coat|mixer|naflex",
     "a1": r"\.a[123]h?_in1k$|^resnet(18|26t|34|50|101|152)$",
     "torchvision": r"\.tv_in1k$|^alexnet$",
@@ -234,7 +236,7 @@ def _settings(chosen: Chosen, flags: Tree, inherit: Callable[[str], Tree], sourc
         draft = settings_with([], {})
     model, planned = draft.model, _lay([slots["tuning"].tree, *(piece.tree for piece in changes if piece.shipped)])
     found = [kind for kind, mark in KINDS.items() if re.search(mark, model.backbone)]
-    found = [kind for kind in found if kind == "transformer" or model.weights != "random"]
+    found = [kind for kind in found if kind in ("open_clip", "transformer") or model.weights != "random"]
     if found and found[0] != backbone["kind"]:
         backbone = {"kind": found[0]}
     kind = _kinds()[backbone["kind"]]
@@ -246,7 +248,7 @@ def _settings(chosen: Chosen, flags: Tree, inherit: Callable[[str], Tree], sourc
     newly_frozen = frozen and not any(piece.sets("model.freeze_norm") for piece in recipe)
     if newly_frozen or backbone is not slots["backbone"].extras or model.tuning != planned["model"]["tuning"]:
         changes = [_without_rates(piece) for piece in changes]
-    if model.tuning == "probe" and "method" not in chosen.slots:
+    if model.is_frozen and "method" not in chosen.slots:
         slots["method"] = _shipped("erm")
     inherited = inherit(model.weights)
     own_backbone = model.backbone == slots["backbone"].tree["model"]["backbone"]

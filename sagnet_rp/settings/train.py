@@ -12,7 +12,10 @@ from sagnet_rp.settings.model import ModelSettings
 from sagnet_rp.settings.plugins import DEFINED_HERE, AlgorithmSettings, LayerSettings, read_range
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-CANDIDATES = ("custom_clip", "auto/clip_unnamed", "custom_dinov2", "custom_lora")
+CANDIDATES = (
+    *("custom_clip", "auto/clip_unnamed", "custom_dinov2", "custom_siglip2", "auto/siglip2_unnamed"),
+    *("auto/dinov2_views", "auto/small_cnn", "custom_lora"),
+)
 """In the order in which they are tried, the cheapest first."""
 MINUTES = 10
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_domain"]
@@ -76,7 +79,7 @@ class AdaptationSettings(Settings):
     blank_labels: bool = True
     """Use the rows of the dataset's CSV whose label is blank."""
     labelled: str | None = None
-    """A folder of CLASS/ images from the new site. None of them is scored."""
+    """A folder of CLASS/ images from the new site, or a CSV of path and label. None of them is scored."""
     target_share: Share = 0.0
     """For a benchmark: use this share of the target's images, without their labels."""
     shots: NonNegativeInt = 0

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 from torch.utils.data import DataLoader
 
-from sagnet_rp.datasets.dataset import Dataset, Sample, plain_name
+from sagnet_rp.datasets.dataset import Dataset, Sample
 from sagnet_rp.datasets.identity import HASH, settle_broken
+from sagnet_rp.datasets.labels import read_labels
 from sagnet_rp.datasets.splits import Split, members_of
 from sagnet_rp.errors import UserError, about, first_few
 from sagnet_rp.evaluation.calibration import read_calibration
@@ -61,7 +62,8 @@ def with_new_site(run: TrainSettings, dataset: Dataset, split: Split, target: st
     if (settings.target_share or settings.shots) and not split.target:
         raise UserError("adaptation.target_share and adaptation.shots need a data.target with labels")
     given = [sample for path in settings.unlabelled for sample in _unlabelled_in(for_target(path, target))]
-    given += _labelled_in(for_target(settings.labelled, target), dataset.classes) if settings.labelled else []
+    with about("adaptation.labelled"):
+        given += read_labels(for_target(settings.labelled, target), dataset.classes) if settings.labelled else []
     read = settle_broken(Dataset(dataset.root, given), run.data) if given else Dataset(dataset.root, [])
 
     labelled = _by_hash([*(sample for sample in read.samples if sample.label), *_shots(split, settings.shots)])
@@ -106,16 +108,6 @@ def _unlabelled_in(place: Path) -> list[Sample]:
         if not (paths := [place] if place.is_file() else find_images(place)):
             raise UserError(f"{place} holds no images")
     return [Sample(str(path), "unlabelled", "", str(path)) for path in paths]
-
-
-def _labelled_in(folder: Path, classes: Sequence[str]) -> list[Sample]:
-    with about("adaptation.labelled"):
-        paths = find_images(folder)
-        labels = [plain_name(next(iter(path.relative_to(folder).parts), "")) for path in paths]
-        if not paths or (strangers := sorted({*labels} - {*classes})):
-            found = first_few(strangers) if paths else "no images"
-            raise UserError(f"{folder} must hold folders named {first_few(classes)}, but holds {found}")
-    return [Sample(str(path), "labelled", label, str(path)) for path, label in zip(paths, labels, strict=True)]
 
 
 def _by_hash(samples: Sequence[Sample]) -> dict[str, Sample]:

@@ -22,6 +22,7 @@ from sagnet_rp.hardware import describe
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.backbones import check_patches, start_backbone, weight_tag
 from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.models.open_clip_names import timm_name
 from sagnet_rp.runs.result import RunResult, counts_in_words, read_result
 from sagnet_rp.runs.run import holding, save_model
 from sagnet_rp.settings.loading import Tree
@@ -47,7 +48,7 @@ def stages_of(setup: Setup, claim: Callable[[], None], watchers: Watchers | None
     stages: list[Stage] = [ClassNames(setup, claim)] if model.text.enabled else []
     if model.starts_with_probe:
         stages.append(LinearProbe(setup, claim))
-    if model.tuning != "probe":
+    if not model.is_frozen:
         stages.append(FineTuning(setup, claim, watchers))
     return stages
 
@@ -57,7 +58,7 @@ def start_model(settings: TrainSettings, classes: Sequence[str]) -> Classifier:
     torch.manual_seed(settings.seed)
     start = start_backbone(settings.model, classes, settings.data.size)
     preprocessing = Preprocessing.from_settings(settings.data, start.backbone.pretrained_cfg)
-    model = Classifier(settings.model.backbone, start.backbone, classes, preprocessing, start.imagenet_head)
+    model = Classifier(timm_name(settings.model.backbone), start.backbone, classes, preprocessing, start.imagenet_head)
     model.is_fitted = bool(start.kept)
     return model
 
@@ -108,11 +109,10 @@ def _result(plan: RunPlan, model: Classifier, last: Stage) -> RunResult:
     """The only place where a run's model meets the targets' labels: after the choice is made and saved."""
     settings, split, audit = plan.settings, plan.split, plan.audit
     val, target = (predictions_of(model, members_of(part), "Scoring") for part in (split.val, split.target))
-    calibrate(model, val).save(plan.folder.path)
+    if val.samples:
+        calibrate(model, val).save(plan.folder.path)
     is_adapted = any(met.use in ("labelled", "unlabelled") for met in plan.provenance.images.values())
-    warnings = warnings_before(settings) + warnings_after(
-        val.confusions(), model.classes, settings.model.tuning == "probe"
-    )
+    warnings = warnings_before(settings) + warnings_after(val.tallies(), model.classes, settings.model.is_frozen)
     if many := [
         name for name, count in audit.copies.items() if count > MANY_COPIES * len((split.val | split.target)[name])
     ]:
@@ -146,7 +146,7 @@ def _result(plan: RunPlan, model: Classifier, last: Stage) -> RunResult:
         "broken_files": plan.broken,
         "warnings": warnings,
     }
-    return RunResult(**known | result_scores(val.confusions(), target.confusions()) | last.facts)
+    return RunResult(**known | result_scores(val.tallies(), target.tallies()) | last.facts)
 
 
 def warnings_before(settings: TrainSettings) -> list[str]:
@@ -156,7 +156,9 @@ def warnings_before(settings: TrainSettings) -> list[str]:
             f"model.freeze_norm with {optimizer.name} at a rate of {optimizer.lr:g} can collapse to chance. "
             "Set --optimizer.lr 5e-5, as DomainBed does, or --model.freeze_norm false"
         )
-    is_vit = model.backbone.startswith("vit") and model.weights == "pretrained" and model.tuning in ("full", "lp_ft")
+    is_vit = (
+        model.backbone.lower().startswith("vit") and model.weights == "pretrained" and model.tuning in ("full", "lp_ft")
+    )
     if is_vit and optimizer.name != "sgd" and optimizer.lr > VIT_RATE:
         found.append(
             f"Fine-tuning a pretrained ViT at a rate of {optimizer.lr:g} can collapse to chance. "
@@ -169,11 +171,13 @@ def warnings_before(settings: TrainSettings) -> list[str]:
 
 
 def warnings_after(val: Mapping[str, Tensor], classes: Sequence[str], frozen: bool = False) -> list[str]:
-    """From the sources' confusion matrices."""
-    confusion = sum(val.values())
-    assert isinstance(confusion, Tensor)
-    present, predicted = int((confusion.sum(1) > 0).sum()), confusion.sum(0) / confusion.sum()
-    balanced, chance = domain_scores(confusion)["balanced_accuracy"], 1 / present
+    """From the sources' tallies."""
+    if not val:
+        return []
+    counts = sum(val.values())
+    assert isinstance(counts, Tensor)
+    present, predicted = int(counts[1].count_nonzero()), counts[2] / counts[2].sum()
+    balanced, chance = domain_scores(counts)["balanced_accuracy"], 1 / present
     if present == 1 or not is_near_chance(balanced, chance):
         return []
     found = f"its balanced accuracy is {100 * balanced:.1f}%, where guessing gives {100 * chance:.1f}%"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 from torch.utils.data import DataLoader, Dataset
 
 from sagnet_rp import __version__
@@ -18,11 +19,11 @@ from sagnet_rp.algorithms.base import ERM
 from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.datasets.splits import ByDomain, Split, first_best, leave_out, members_of
 from sagnet_rp.errors import UserError
-from sagnet_rp.evaluation.predictions import confusion_matrix, predictions_of, summary_scores
+from sagnet_rp.evaluation.predictions import labels_of, summary_scores, tally
 from sagnet_rp.files.progress import notice
 from sagnet_rp.hardware import describe, pick_precision
 from sagnet_rp.loading.batches import AUGMENTATION, SAMPLING, DrawnBatch, Sampler
-from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.models.classifier import Classifier, run_network
 from sagnet_rp.models.features import FeatureStore, FrozenEncoder
 from sagnet_rp.models.probe import SCALE, Anchor, Examples, FeatureHead, Probe, Space
 from sagnet_rp.models.text import text_anchor
@@ -32,6 +33,7 @@ from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.averaging import make_average
 from sagnet_rp.training.module import TrainingData
 from sagnet_rp.training.plan import Setup, Stage
+from sagnet_rp.training.site import Sources
 from sagnet_rp.training.validation import Selection, TrainingBoard
 from sagnet_rp.training.views import Views
 
@@ -58,15 +60,14 @@ def sample_of(domains: ByDomain) -> ByDomain:
 
 
 def examples_of(model: Classifier, domains: ByDomain, views: TrainSettings | None = None) -> Examples:
-    """With as many further views as the settings in `views` ask for."""
-    tables = [predictions_of(model, samples, features=True) for samples in domains.values()]
-    further = Views(views, model) if views and views.model.probe.views else None
-    return Examples(
-        torch.cat([table.features for table in tables]),
-        torch.cat([table.labels for table in tables]),
-        torch.repeat_interleave(torch.tensor([len(table.samples) for table in tables])),
-        torch.cat([further([sample.path for sample in table.samples]) for table in tables]) if further else None,
-    )
+    """With the encoder's own views, and as many augmented ones as the settings in `views` ask for."""
+    paths = [sample.path for sample in members_of(domains)]
+    each = model.encoder.of_each_view(paths)
+    further = [each] if each.shape[1] > 1 else []
+    further += [Views(views, model)(paths)] if views and views.model.probe.views else []
+    numbers = torch.repeat_interleave(torch.tensor([len(samples) for samples in domains.values()]))
+    labels = labels_of(members_of(domains), model.classes)
+    return Examples(each.mean(1), labels, numbers, torch.cat(further, 1) if further else None)
 
 
 class ClassNames(Stage):
@@ -80,10 +81,20 @@ class ClassNames(Stage):
             return model
         cache = self.settings.data.cache != "none"
         model.anchor = text_anchor(self.settings.model, model.classes, model.head.in_features, cache)
-        space = Space(examples_of(model, sample_of(split.train)).features, len(model.classes), model.anchor)
+        self.facts = {"selected_step": 0, "precision": model.precision, "selection": "none"}
+        space = Space(_some_features(model, split.train), len(model.classes), model.anchor)
         model.head.load_state_dict(space.folded(space.weight, space.bias).state_dict())
         model.is_fitted = True
         return model
+
+
+def _some_features(model: Classifier, sources: ByDomain) -> Tensor:
+    """Without any data, those of generated textures give the scale."""
+    if sources:
+        return examples_of(model, sample_of(sources)).features
+    cells = torch.rand(8, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+    views = (255 * interpolate(cells, model.preprocessing.size, mode="bilinear")).byte().permute(0, 2, 3, 1)
+    return run_network(model, model.with_features, model.preprocessing, [views], model.precision)[1]
 
 
 class LinearProbe(Stage):
@@ -113,6 +124,9 @@ class LinearProbe(Stage):
             head = self._take_steps(model, split, examples, solver, penalty)
         else:
             head = solver.fit(penalty)
+            if is_last and not settings.model.blend:
+                self.claim()
+                Sources(examples, model.anchor, penalty, settings.data.balance_classes).save(setup.folder.features)
             self.facts["selection"] = "leave_one_source_out" if len(split.train) > 1 else "source_validation"
         if not is_last:
             notice(f"The classifier starts from a probe with penalty {penalty:g}.")
@@ -173,15 +187,15 @@ def choose_penalty(
         return candidates[0], {}
 
     def score(_: object) -> Tensor:
-        confusions: list[dict[str, Tensor]] = [{} for _ in candidates]
+        tallies: list[dict[str, Tensor]] = [{} for _ in candidates]
         for _, (domain,) in leave_out(examples.domains.unique().tolist()):
             left_out = examples.domains == domain
             train, test = (examples, val) if val else (examples[~left_out], examples[left_out])
             probe = Probe(train, classes, start, balanced)
-            for penalty, found in zip(candidates, confusions, strict=True):
+            for penalty, found in zip(candidates, tallies, strict=True):
                 predicted = probe.fit(penalty, TOLERANCE)(test.features).argmax(1)
-                found[str(domain)] = confusion_matrix(predicted, test.labels, classes)
-        return torch.tensor([[summary_scores(found)[metric] for found in confusions]], dtype=torch.float64)
+                found[str(domain)] = tally(predicted, test.labels, classes)
+        return torch.tensor([[summary_scores(found)[metric] for found in tallies]], dtype=torch.float64)
 
     recipe = {"penalties": candidates, "by": [__version__, classes, balanced, metric]}
     store = FeatureStore(recipe, settings.data.cache != "none")

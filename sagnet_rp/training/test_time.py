@@ -6,9 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,90 +20,87 @@ from sagnet_rp.evaluation.calibration import Calibration, Inspection
 from sagnet_rp.evaluation.predictions import Predictions, predictions_of
 from sagnet_rp.models.backbones import classifier_of, classifiers
 from sagnet_rp.models.classifier import Classifier, plain_weights
+from sagnet_rp.training.site import UNCHANGED
 
 TRAINING_WEIGHT = 16  # the statistics of training count for this many images (Schneider et al. 2020)
 PROTOTYPE_SHARE = 0.5
 PROTOTYPE_IMAGES = 5  # with this many a class, prototypes have half of their share
 UNEVEN, EVEN = 0.7, 0.9
-FEW_CLASSES = 0.5  # below this evenness, late statistics would describe the classes and not the site
+FEW_CLASSES = 0.5  # below this evenness, statistics would describe the classes and not the site
 TOLERANCE = 0.1  # the share of the margin that new statistics may cost, where the classes look even
 ROUNDS = 5
 OWN_WEIGHT = 2.0  # a class's own row of the classifier counts for this many images in its prototype
 
 
 @dataclass(frozen=True)
-class SiteFit:
-    """The readable files, with their answers before and after."""
+class SiteImages:
+    """The files that can be used, with a model's answers before it is adapted."""
 
-    before: Predictions
-    after: Predictions
+    table: Predictions
     used: Tensor
     """False for those that are blank or noise."""
-    steps: list[str]
     left_out: list[str]
+
+    @classmethod
+    def of(cls, model: Classifier, files: Sequence[Path | str], calibration: Calibration | None) -> Self:
+        looked = Inspection(model, files, "Labelling")
+        oddities = calibration.oddities(looked.structures) if calibration else [None] * len(looked.samples)
+        odd = [f"{sample.path}: {oddity}" for sample, oddity in zip(looked.samples, oddities, strict=True) if oddity]
+        if all(oddities):
+            raise UserError(f"no image to adapt to: {first_few([*looked.errors, *odd])}")
+        return cls(looked.table, torch.tensor([oddity is None for oddity in oddities]), [*looked.errors, *odd])
 
 
 def fit_to_images(
-    model: Classifier, files: Sequence[Path], calibration: Calibration | None, frozen_norm: bool = False
-) -> SiteFit:
-    """Changes `model`. The files must come in no order of class.
+    model: Classifier,
+    site: SiteImages,
+    calibration: Calibration | None,
+    frozen_norm: bool = False,
+    cautious: bool = True,
+) -> tuple[Predictions, list[str]]:
+    """Changes `model`, and gives its new answers and what was done. The images must come in no order of class.
 
     With `frozen_norm`, the statistics never were those of the sources, so late layers would only be thrown off.
+    A caller who has labels to judge the result by need not be `cautious`.
     """
-    looked = Inspection(model, files, "Labelling", features=True)
-    seen = first = looked.table
-    oddities = calibration.oddities(first.logits, looked.structures) if calibration else [None] * len(first.samples)
-    used = torch.tensor([oddity not in ("blank", "noise") for oddity in oddities], dtype=torch.bool)
-    empty = compress(zip(first.samples, oddities, strict=True), ~used)
-    left_out = [*looked.errors, *(f"{sample.path}: {oddity}" for sample, oddity in empty)]
-    if not (count := int(used.sum())):
-        raise UserError(f"no image to adapt to: {first_few(left_out)}")
+    seen, used, steps = site.table, site.used, []
     expected = torch.tensor(calibration.class_shares if calibration else [1.0] * len(model.classes))
-    steps, held_back, few_classes = [], False, False
+    even = evenness(seen.logits[used], expected)
+    if cautious and even < FEW_CLASSES:
+        return seen, [UNCHANGED]
 
     if norms := norm_layers(model):
-        model.encoder, model.precision = None, "float32"
-        even = evenness(first.logits[used], expected)
-        least = margin(first.logits[used]) * (1 - TOLERANCE * even)
-        # Under a strong shift the margin is small already, and would not show the harm.
-        few_classes = even < FEW_CLASSES
-        tried = math.ceil(len(norms) / 2) if frozen_norm or few_classes else len(norms)
-        seen, kept = _fit_statistics(model, norms, tried, first, used, least)
-        held_back = kept < tried
-        steps.append(f"{kept} of {len(norms)} batch norms took new statistics.")
+        encoder, precision, model.encoder, model.precision = model.encoder, model.precision, None, "float32"
+        tried = math.ceil(len(norms) / 2) if frozen_norm else len(norms)
+        least = margin(seen.logits[used]) * (1 - TOLERANCE * even)
+        if not (changed := _fit_statistics(model, norms[:tried], seen, used, least if cautious else 0)):
+            model.encoder, model.precision = encoder, precision
+            return seen, ["New batch-norm statistics made the model less sure, as few classes do, so it is unchanged."]
+        seen = changed
+        steps.append(f"{tried} of {len(norms)} batch norms took new statistics.")
 
-    after, share = seen.logits, prototype_share(seen.logits[used], expected)
-    if held_back:
-        steps.append("Going further made the model less sure, as images of few classes do, and was undone.")
-    elif few_classes or not share:
-        steps.append("The images seem to be of few classes, so the classifier is unchanged.")
-    elif count > 1 and classifier_of(model.backbone).bias is not None:
-        after = fold_prototypes(model, seen.logits, seen.features, used, share)
+    share = prototype_share(seen.logits[used], expected)
+    if share and used.sum() > 1 and classifier_of(model.backbone).bias is not None:
+        seen = replace(seen, logits=fold_prototypes(model, seen.logits, seen.features, used, share))
         steps.append(f"Class prototypes have {share:.0%} of the say in the classifier.")
-    return SiteFit(first, replace(seen, logits=after), used, steps, left_out)
+    return seen, steps or [UNCHANGED]
 
 
 def _fit_statistics(
-    model: Classifier, norms: Sequence[nn.Module], kept: int, first: Predictions, used: Tensor, least: float
-) -> tuple[Predictions, int]:
-    """Adapts the first `kept` layers, or else the early half, or none: the first that leaves the margin at `least`.
+    model: Classifier, norms: Sequence[nn.Module], first: Predictions, used: Tensor, least: float
+) -> Predictions | None:
+    """Undone, and None, unless the margin stays at `least`.
 
-    Statistics of images of few classes describe those classes, most of all in late layers, and taking them out
-    shrinks the margin. No layer's statistics depend on later ones, so undoing those takes no further pass.
+    Statistics of images of few classes describe those classes, and taking them out shrinks the margin.
     """
-    samples, early = first[used].samples, math.ceil(len(norms) / 2)
-    trained = [plain_weights(layer) for layer in norms]
-
-    def restore(start: int) -> int:
-        for layer, state in zip(norms[start:], trained[start:], strict=True):
-            layer.load_state_dict(state)
-        return start
-
-    logits = blend_statistics(model, norms[:kept], len(samples) / (len(samples) + TRAINING_WEIGHT), samples)
-    if not margin(logits) >= least:
-        kept = restore(early)
+    samples, trained = first[used].samples, [plain_weights(layer) for layer in norms]
+    blend_statistics(model, norms, len(samples) / (len(samples) + TRAINING_WEIGHT), samples)
     seen = predictions_of(model, first.samples, "Labelling again", features=True)
-    return (seen, kept) if margin(seen.logits[used]) >= least else (first, restore(0))
+    if margin(seen.logits[used]) >= least:
+        return seen
+    for layer, state in zip(norms, trained, strict=True):
+        layer.load_state_dict(state)
+    return None
 
 
 def prototype_share(logits: Tensor, expected: Tensor) -> float:
@@ -153,12 +149,12 @@ class _Blend:
         layer.running_var.copy_(self.variance.lerp((square - mean**2).clamp_min(0).to(self.mean), self.share))
 
 
-def blend_statistics(model: Classifier, layers: Iterable[nn.Module], share: float, samples: Sequence[Sample]) -> Tensor:
-    """One pass over the images, which must come in no order of class. Gives the logits that they got in it."""
+def blend_statistics(model: Classifier, layers: Iterable[nn.Module], share: float, samples: Sequence[Sample]) -> None:
+    """One pass over the images, which must come in no order of class."""
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(_Blend(layer, share)))
-        return predictions_of(model, samples, "Measuring").logits
+        predictions_of(model, samples, "Measuring")
 
 
 def prototype_change(logits: Tensor, features: Tensor, weight: Tensor, share: float) -> tuple[Tensor, Tensor]:

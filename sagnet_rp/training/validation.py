@@ -14,7 +14,7 @@ from torchvision.utils import make_grid
 
 from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.datasets.splits import ByDomain, Split, members_of
-from sagnet_rp.evaluation.predictions import confusion_matrix, domain_scores, labels_of, predictions_of, summary_scores
+from sagnet_rp.evaluation.predictions import domain_scores, labels_of, predictions_of, summary_scores, tally
 from sagnet_rp.files.progress import notice
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.classifier import Classifier, plain_weights
@@ -86,20 +86,20 @@ class Selection(StepCallback):
         if trainer.world_size > 1:
             for buffer in backbone.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        confusions, losses, classes, strategy = {}, [], self.split.classes, trainer.strategy
+        tallies, losses, classes, strategy = {}, [], self.split.classes, trainer.strategy
         for domain, samples in self.split.val.items():
             share = samples[trainer.global_rank :: trainer.world_size]
             logits, labels = self.logits_of(backbone, share).float(), labels_of(share, classes)
             sums = (
-                confusion_matrix(logits.argmax(1), labels, len(classes)),
+                tally(logits.argmax(1), labels, len(classes)),
                 cross_entropy(logits, labels, reduction="sum"),
             )
-            confusions[domain], loss = (
+            tallies[domain], loss = (
                 strategy.reduce(one.to(strategy.root_device), reduce_op="sum").cpu() for one in sums
             )
             losses.append(float(loss) / len(samples))
-        scores = {f"val/{name}": score for name, score in summary_scores(confusions).items()}
-        scores |= {f"val_accuracy/{name}": domain_scores(counts)["accuracy"] for name, counts in confusions.items()}
+        scores = {f"val/{name}": score for name, score in summary_scores(tallies).items()}
+        scores |= {f"val_accuracy/{name}": domain_scores(counts)["accuracy"] for name, counts in tallies.items()}
         return scores | {"val/loss": fmean(losses)}, fmean(losses)
 
     def state_dict(self) -> dict[str, Any]:

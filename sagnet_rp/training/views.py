@@ -41,7 +41,7 @@ class Views:
             model.encoder,
             model.preprocessing,
         )
-        augment = settings.data.augment.model_dump(mode="json", exclude=OF_A_BATCH)
+        augment = settings.data.augmentation.model_dump(mode="json", exclude=OF_A_BATCH)
         self.variant: dict[str, Any] = {"version": VERSION, "augment": augment}
         self.network = None
         if (chosen := settings.model).sr.enabled:

@@ -1,13 +1,14 @@
 import json
 import shutil
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from sagnet_rp import load_model, train
+from sagnet_rp import load_model, predict, train
 from sagnet_rp.errors import UserError
 from sagnet_rp.experiments.auto import auto
-from sagnet_rp.models import text
 from sagnet_rp.models.probe import Anchor
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.train import CANDIDATES
@@ -31,7 +32,7 @@ def probe_file(tmp_path):
 
 def test_the_default_candidates_are_probes_and_then_fine_tuning_on_one_split():
     settings = [run_settings([name]) for name in CANDIDATES]
-    assert [one.model.tuning for one in settings] == ["probe", "probe", "probe", "lora"]
+    assert [one.model.tuning for one in settings] == [*["probe"] * 6, "full", "lora"]
     assert [one.model.text.enabled for one in settings[:2]] == [True, False]
     assert len({(one.data.split, one.data.val_fraction, one.data.split_seed) for one in settings}) == 1
 
@@ -80,7 +81,7 @@ def test_fine_tuning_that_cannot_end_in_time_is_left_out_before_it_starts(pictur
 
 
 def test_one_domain_says_what_it_cannot_estimate_and_a_missing_extra_is_no_obstacle(pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "find_spec", lambda name: None)
+    monkeypatch.setattr("sagnet_rp.models.open_clip_names.find_spec", lambda name: None)
     found = auto(pictures / "art", out=tmp_path / "run", minutes=1e-9, candidates=[NAMED, PROBE])
     assert "sagnet-rp[clip]" in found.candidates[0].skipped and found.winner == "frozen"
     assert found.estimate is None and "cannot be estimated" in str(found)
@@ -111,3 +112,29 @@ def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_
     assert "read as data" in refusal(broken, out=broken / "runs/mine")
     assert "two are called" in refusal(pictures, probe_file)
     assert "auto did not write" in refusal(pictures, out=tiny_run)
+
+
+def test_the_clock_decides_nothing_and_slow_models_can_be_ruled_out(pictures, tmp_path, monkeypatch):
+    ticks = count(step=1000)
+    monkeypatch.setattr("sagnet_rp.experiments.auto.time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    slow = PROBE | {"method": "slow", "data.size": 1024}
+    found = auto(pictures, out=tmp_path, candidates=[slow, PROBE, PROBE | {"method": "again"}], max_latency=0.5)
+    assert "--max-latency" in found.candidates[0].skipped and found.candidates[2].score is not None
+
+
+def test_a_poor_candidate_drops_out_on_a_sample(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr("sagnet_rp.experiments.contest.SAMPLE", 18)
+    monkeypatch.setattr(
+        "sagnet_rp.training.probe.text_anchor",
+        lambda _, classes, width, cache: Anchor(torch.zeros(3, width), torch.tensor([9.0, 0, 0]), torch.eye(width)),
+    )
+    found = auto(pictures, out=tmp_path, candidates=[NAMED, PROBE])
+    assert found.winner == "frozen" and "on a sample it scored" in found.candidates[0].skipped
+
+
+def test_with_a_new_site_it_ends_with_the_adapted_run(pictures, make_pictures, tmp_path):
+    site = make_pictures(tmp_path / "site", ["new"], count=9, side=33)
+    for _ in range(2):
+        found = auto(pictures, out=tmp_path / "run", minutes=600, candidates=[PROBE, TUNED], new_site=site)
+        assert found.adapted and json.loads((tmp_path / "run/result.json").read_text())["adaptation"]["pictures"] == 27
+    assert "3 left-out sites ranged" in predict(found, site).outlook

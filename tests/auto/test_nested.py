@@ -10,7 +10,6 @@ from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.datasets.identity import Identity
 from sagnet_rp.datasets.splits import Split, members_of
 from sagnet_rp.errors import UserError
-from sagnet_rp.experiments.auto import Budget, OutOfTime
 from sagnet_rp.experiments.cross_validation import Comparison, Parts, verdict
 from sagnet_rp.runs.provenance import Provenance
 
@@ -45,7 +44,7 @@ def compared(split, penalties):
         return {penalty: torch.tensor(guesses(penalty, train, test)) for penalty in penalties}
 
     comparison = Comparison(parts_of(split), CLASSES, "accuracy")
-    comparison.add("coin", fit, Budget(100).paced)
+    comparison.add("coin", fit)
     return comparison
 
 
@@ -107,14 +106,3 @@ def test_an_image_with_a_copy_in_another_domain_is_not_scored():
     assert [len(part) for part in parts.scored] == [48, 48, 49] and parts.left_out == 2
     with pytest.raises(UserError, match="cannot treat"):
         parts_of(split_of("ab"), {f"a/{n}": f"b/{n}" for n in range(99)})
-
-
-def test_a_candidate_stops_once_its_fits_show_that_it_will_be_late(monkeypatch):
-    budget, done = Budget(5), []
-    monkeypatch.setattr(Budget, "spent", property(lambda _: 60.0 * len(done)))
-    done += budget.paced(range(2))
-    budget.binds = True
-    with pytest.raises(OutOfTime, match="--minutes 11"):
-        for fit in budget.paced(range(6)):
-            done.append(fit)
-    assert len(done) == 3

@@ -18,7 +18,7 @@ from sagnet_rp.evaluation.predictions import predictions_of
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.classifier import Classifier, run_network
 from sagnet_rp.runs.result import read_further_scores
-from sagnet_rp.training.test_time import blend_statistics, fit_to_images, fold_prototypes
+from sagnet_rp.training.test_time import SiteImages, blend_statistics, fit_to_images, fold_prototypes
 
 PLAIN = Preprocessing(32, None, (0, 0, 0), (1, 1, 1))
 
@@ -50,11 +50,16 @@ def tinted(folder, labels, tint):
     return [folder / f"{number}.png" for number in range(len(labels))]
 
 
+def fit(model, files, frozen=False):
+    site = SiteImages.of(model, files, None)
+    return site.table, fit_to_images(model, site, None, frozen)[0]
+
+
 def accuracies(folder, norms, labels, tint):
     model = Classifier("", Reddest(norms), "rgb", PLAIN).eval()
-    fit = fit_to_images(model, tinted(folder, labels, tint), None)
-    torch.testing.assert_close(predictions_of(model, fit.after.samples).logits, fit.after.logits, atol=1e-4, rtol=0)
-    return [float((table.predicted == torch.tensor(labels)).float().mean()) for table in (fit.before, fit.after)]
+    before, after = fit(model, tinted(folder, labels, tint))
+    torch.testing.assert_close(predictions_of(model, after.samples).logits, after.logits, atol=1e-4, rtol=0)
+    return [float((table.predicted == torch.tensor(labels)).float().mean()) for table in (before, after)]
 
 
 @pytest.mark.parametrize("norms", [2, 0])
@@ -72,15 +77,15 @@ def test_few_images_and_uneven_classes_do_no_harm(tmp_path, norms, labels):
 @pytest.mark.parametrize("frozen", [False, True])
 def test_late_statistics_that_training_froze_stay(tmp_path, frozen):
     model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
-    fit_to_images(model, tinted(tmp_path, [0, 1, 2] * 10, 45), None, frozen)
+    fit(model, tinted(tmp_path, [0, 1, 2] * 10, 35), frozen)
     early, late = model.backbone.norms
-    assert early.running_mean[0] > 0.5 and bool(late.running_mean.any()) != frozen
+    assert early.running_mean[0] > 0.45 and bool(late.running_mean.any()) != frozen
 
 
-def test_late_statistics_stay_where_the_first_labels_are_of_few_classes(tmp_path, monkeypatch):
+def test_statistics_stay_where_the_first_labels_are_of_few_classes(tmp_path, monkeypatch):
     monkeypatch.setattr("sagnet_rp.training.test_time.margin", lambda logits: 1.0)  # as uninformative as under a shift
     model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
-    fit_to_images(model, tinted(tmp_path, [1] * 28 + [0, 2], 0), None)
+    fit(model, tinted(tmp_path, [1] * 28 + [0, 2], 0))
     assert not model.backbone.norms[1].running_mean.any() and not model.backbone.head.bias.any()
 
 

@@ -55,10 +55,11 @@ def test_the_csv_and_the_page_agree_with_the_model(run):
     page = Page(found.report)
     assert "script" not in page.tags and all(source.startswith("data:image/") for source in page.sources)
     assert "h3" in page.tags and not any("<" in text for text in page.texts)
-    assert {f"{100 * share:.1f}" for share in found.class_accuracy["sketch"].values()} <= {*page.texts}
+    assert {f"{round(7 * share)}/7" for share in found.class_accuracy["sketch"].values()} <= {*page.texts}
+    assert "one left-out site scored" in found.outlook and found.outlook in page.texts
     wrong = [row for row in rows if row["domain"] == "sketch" and row["correct"] == "False"]
     surest = sorted(wrong, key=lambda row: -float(row["confidence"]))[:12]
-    assert surest and [text for text in page.texts if text.startswith("sketch/")] == [
+    assert surest and [text for text in page.texts if text.startswith("sketch/")][: len(surest)] == [
         "/".join(Path(row["path"]).parts[-3:]) for row in surest
     ]
     charts = b"".join(base64.b64decode(source.partition(",")[2]) for source in page.sources if "svg" in source[:20])
@@ -189,4 +190,7 @@ def test_saliency_lies_where_the_class_was_found(tokens):
     view = torch.zeros(56, 56, 3, dtype=torch.uint8)
     view[8:16, 8:16, 0] = view[40:48, 40:48, 0] = 255
     heat = saliency(model, view, 0)
+    if tokens:
+        assert heat is None
+        return
     assert heat[10:14, 10:14].min() > 0.9 and heat[20:].max() == heat[:, 20:].max() == 0

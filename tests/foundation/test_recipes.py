@@ -14,7 +14,12 @@ from sagnet_rp.runs.result import is_web_trained
 from sagnet_rp.settings.loading import FOLDERS, shipped_configs
 from sagnet_rp.training.pipeline import start_model
 
-RECIPES = [name for folder in FOLDERS for name in shipped_configs(folder) if re.search("clip|dinov2|^probe", name)]
+RECIPES = [
+    name
+    for folder in FOLDERS
+    for name in shipped_configs(folder)
+    if re.search("clip|dinov2|^probe|siglip|zero_shot", name)
+]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -26,6 +26,19 @@ MODELS = [(FIRST, "whole/sagnet")] + [
 ]
 
 
+GONE = {
+    "format",
+    "sagnet_rp_format",
+    "kept",
+    "estimated_accuracy",
+    "unfamiliar",
+    "cuts",
+    "familiar_logit",
+    "accuracy_confidence",
+}
+"""Versions, a file's name, and the guesses that certificates have replaced."""
+
+
 def unpack(tar, folder):
     tar.extraction_filter = lambda member, _: member
     tar.extractall(folder)
@@ -45,9 +58,7 @@ def stored(release, tmp_path, monkeypatch):
 def holds(new, old):
     """Whether everything in `old` is in `new`, which may have further keys."""
     if isinstance(old, dict):
-        return all(
-            key in new and holds(new[key], value) for key, value in old.items() if "format" not in key and key != "kept"
-        )
+        return all(key in new and holds(new[key], value) for key, value in old.items() if key not in GONE)
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == pytest.approx(old, abs=1e-4) if isinstance(old, float) else new == old

@@ -112,7 +112,7 @@ def test_a_patient_of_a_source_is_not_scored_in_the_target(run, root):
     assert (result["target_images"], result["left_out"]) == ({"sketch": 12}, {"sketch": 4})
 
 
-def test_an_export_names_no_patient_site_or_file(run, root):
+def test_an_export_names_no_patient_or_file(run, root):
     run("run", patients(root))
     folder = export("run", format="safetensors").folder
     with safe_open(folder / "model.safetensors", "pt") as file:
@@ -120,7 +120,7 @@ def test_an_export_names_no_patient_site_or_file(run, root):
     names = [
         name for row in Path("list.csv").read_text().splitlines()[1:] for name in (row.split(",")[0], row.split(",")[3])
     ]
-    assert sorted(file.name for file in folder.iterdir()) == ["config.json", "model.safetensors"]
+    assert sorted(file.name for file in folder.iterdir()) == ["README.md", "config.json", "model.safetensors"]
     assert "provenance" in text and "photo" not in text
     assert not [name for name in names if name in text or short_hash(name) in text]
 

@@ -65,11 +65,13 @@ def test_a_run_that_is_named_for_a_method_does_what_that_method_does(pairs):
 
 def test_no_names_pair_a_backbone_with_a_rate_that_collapses_it(pairs):
     found = [settings for settings, _ in pairs.values() if not isinstance(settings, str)]
-    for names in product(NAMES["backbone"], NAMES["tuning"], ("custom", "pacs/strong"), ([], ["domainbed"])):
+    for names in product(
+        NAMES["backbone"], NAMES["tuning"].keys() - {"zero_shot"}, ("custom", "pacs/strong"), ([], ["domainbed"])
+    ):
         found.append(run_settings([*names[:3], *names[3], "erm", "cpu"]))
     for settings in found:
         model, optimizer = settings.model, settings.optimizer
-        if model.tuning != "probe" and (model.backbone.startswith("vit") or model.freeze_norm):
+        if not model.is_frozen and (model.backbone.lower().startswith("vit") or model.freeze_norm):
             assert optimizer.name != "sgd" and optimizer.lr <= 1e-4, settings.method
 
 

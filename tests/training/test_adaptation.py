@@ -95,7 +95,7 @@ def test_mistakes_are_named(tiny, tiny_run, pictures, tmp_path):
     for settings, message in [
         ({"adaptation": {"per_batch": 2}}, "no unlabelled images"),
         ({"adaptation": {"unlabelled": tmp_path}}, "adaptation.unlabelled: .* no images"),
-        ({"adaptation": {"labelled": pictures}}, "must hold folders named cat"),
+        ({"adaptation": {"labelled": pictures}}, "has no class 'art'; choose from cat"),
         ({"adaptation": {"shots": 7}}, "none can be scored"),
         ({"adaptation": {"target_share": 1, "teacher": tiny_run}, "data": {"target": "art"}}, "every image of 'art'"),
     ]:

@@ -16,7 +16,7 @@ from sagnet_rp.runs.run import save_model
 from sagnet_rp.settings.loading import FOLDERS, shipped_configs
 from sagnet_rp.training.validation import Selection
 
-TESTED_ELSEWHERE = "imagenet16|stylized|student|clip|dinov2|^probe"  # they need files of their own
+TESTED_ELSEWHERE = "imagenet16|stylized|student|clip|dinov2|^probe|siglip|zero_shot"  # they need files of their own
 SHIPPED = [name for folder in FOLDERS for name in shipped_configs(folder)]
 TRAINING_CONFIGS = [name for name in SHIPPED if not re.search(TESTED_ELSEWHERE, name)]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sagnet_rp.experiments.report.sheets import Bold, Sheet, sheets_of
 from sagnet_rp.experiments.report.table import Difference, Figures
 from sagnet_rp.files.formats import FORMAT
-from sagnet_rp.files.text import printable
+from sagnet_rp.files.text import markdown_text, printable
 from sagnet_rp.files.writing import csv_text
 
 if TYPE_CHECKING:
@@ -46,9 +46,7 @@ def _cells(texts: Iterable[str], escape: Callable[[str], str], bold: str) -> lis
 
 
 def markdown(tables: Sequence[Figures]) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
-
+    escape = markdown_text
     parts = []
     for sheet in _sheets(tables):
         lines = [f"| {' | '.join(_cells(row, escape, '**%s**'))} |" for row in (sheet.header, *sheet.rows)]

@@ -200,7 +200,7 @@ class Judge:
         if self.rule == "oracle":
             return run.scores[target][self.metric]
         if self.rule == "source_validation":
-            return result.val_scores[result.selection_metric]
+            return result.val_scores.get(result.selection_metric)
         held_out = self.held_out[key_of([run.point, result.seed, result.targets])]
         return fmean(held_out.values()) if sorted(held_out) == result.sources else None
 
