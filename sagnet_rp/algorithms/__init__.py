@@ -3,20 +3,40 @@
 from sagnet_rp.algorithms.base import ERM, Algorithm
 from sagnet_rp.algorithms.coral import CORAL
 from sagnet_rp.algorithms.dann import CDANN, DANN
+from sagnet_rp.algorithms.fact import FACT
 from sagnet_rp.algorithms.fishr import Fishr
 from sagnet_rp.algorithms.groupdro import GroupDRO
 from sagnet_rp.algorithms.irm import IRM
 from sagnet_rp.algorithms.miro import MIRO
 from sagnet_rp.algorithms.mixup import Mixup
+from sagnet_rp.algorithms.mldg import MLDG
 from sagnet_rp.algorithms.mmd import MMD
 from sagnet_rp.algorithms.rsc import RSC
+from sagnet_rp.algorithms.sagm import SAGM
 from sagnet_rp.algorithms.sd import SD
 from sagnet_rp.algorithms.vrex import VREx
 from sagnet_rp.errors import UserError
 from sagnet_rp.layers.plugin import Plugin
 from sagnet_rp.settings.plugins import AlgorithmSettings, Range, read_range
 
-__all__ = ["CDANN", "CORAL", "DANN", "ERM", "IRM", "MIRO", "MMD", "RSC", "SD", "Fishr", "GroupDRO", "Mixup", "VREx"]
+__all__ = [
+    "CDANN",
+    "CORAL",
+    "DANN",
+    "ERM",
+    "FACT",
+    "IRM",
+    "MIRO",
+    "MLDG",
+    "MMD",
+    "RSC",
+    "SAGM",
+    "SD",
+    "Fishr",
+    "GroupDRO",
+    "Mixup",
+    "VREx",
+]
 
 
 def load_algorithm(settings: AlgorithmSettings) -> Plugin:

@@ -28,6 +28,10 @@ class Batch:
     steps: int
     """The run's length."""
     label_smoothing: float = 0.0
+    rate: float = 0.0
+    """The learning rate of this step."""
+    second_view: Tensor | None = None
+    """The same images under another draw of the augmentation, if the algorithm says `wants_second_view`."""
 
     def by_source(self, values: Tensor) -> Tensor:
         """`(B, ...)` as `(sources, B / sources, ...)`."""
@@ -55,8 +59,31 @@ class Output(NamedTuple):
 class Network(Protocol):
     """The network in training, with whatever style randomization and layers the run has."""
 
-    def __call__(self, images: Tensor, stages: Sequence[int] = (), labels: Tensor | None = None) -> Output:
-        """Give `labels`, as classes or probabilities, with images that you changed: the style head learns from them."""
+    def __call__(
+        self,
+        images: Tensor,
+        stages: Sequence[int] = (),
+        labels: Tensor | None = None,
+        rows: Tensor | slice | None = None,
+        weights: Sequence[Tensor] | None = None,
+    ) -> Output:
+        """Give `labels`, as classes or probabilities, with images that you changed: the style head learns from them.
+
+        `rows` says which of the batch the images are, unless they are a slice of it or the whole of it repeated.
+        `weights` stand in for `parameters()`; such a pass leaves batch norm's statistics alone.
+        """
+
+    def parameters(self) -> list[nn.Parameter]:
+        """The backbone's weights that learn."""
+
+    def teacher(self, images: Tensor) -> Tensor:
+        """The logits of the moving average that `teacher_decay` asks for, in evaluation mode and without gradients."""
+
+    def to_pixels(self, images: Tensor) -> Tensor:
+        """Without the normalisation, in [0, 1]."""
+
+    def from_pixels(self, pixels: Tensor) -> Tensor:
+        """Normalised, as the network takes them."""
 
     @property
     def classifier(self) -> nn.Linear:
@@ -80,12 +107,23 @@ class Algorithm(nn.Module):
     """The ranges that a random search draws the constructor's arguments from."""
     rate_factor: ClassVar[float] = 1.0
     """Its own parameters learn this many times faster than the network's."""
+    teacher_decay: float | None = None
+    """With this, `network.teacher` is a moving average of the weights, which decays by it at each step."""
+    saves_teacher: bool = False
+    """Whether that teacher is the model that is validated and saved."""
+    wants_second_view: ClassVar[bool] = False
+    """Whether `batch.second_view` is filled in."""
+    second_order: ClassVar[bool] = False
+    """Whether it differentiates a gradient, for which a transformer needs its plain attention."""
     version: ClassVar[int] = 1
     """A shipped class raises this when its results change. A user's class is known by a hash of its source."""
 
     def forward(self, batch: Batch, network: Network) -> Mapping[str, Tensor]:
         """Scalars by name. TensorBoard shows each as `loss/NAME`."""
         raise NotImplementedError
+
+    def after_step(self, parameters: Sequence[nn.Parameter], step: int) -> None:
+        """Runs without gradients once the optimizer has taken `step` steps. `parameters` are the network's."""
 
     def restarts_optimizer(self, step: int, steps: int) -> bool:
         """Whether Adam forgets its moments before this step, as it should where a penalty's weight jumps."""

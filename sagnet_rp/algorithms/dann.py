@@ -8,16 +8,23 @@ from torch.nn.functional import cross_entropy
 
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
 from sagnet_rp.algorithms.penalties import checked, note_single_source
-from sagnet_rp.settings.plugins import LogUniform
+from sagnet_rp.settings.plugins import Choice, LogUniform
 
 
 class DANN(Algorithm):
     """An MLP learns to tell the sources apart by their features, which get its gradient times -`weight`."""
 
-    search: ClassVar = {"weight": LogUniform(0.01, 100)}
+    search: ClassVar = {
+        "weight": LogUniform(0.01, 100),
+        "width": LogUniform(64, 1024, whole=True),
+        "depth": Choice(3, 4, 5),
+        "dropout": Choice(0, 0.1, 0.5),
+    }
     version = 2
 
-    def __init__(self, sources: int, channels: int, weight: float = 1.0, width: int = 256, depth: int = 3) -> None:
+    def __init__(
+        self, sources: int, channels: int, weight: float = 1.0, width: int = 256, depth: int = 3, dropout: float = 0.0
+    ) -> None:
         super().__init__()
         note_single_source(self, sources)
         if not all(isinstance(size, int) and size > 0 for size in (width, depth)):
@@ -26,6 +33,8 @@ class DANN(Algorithm):
         sizes = [channels, *[width] * (depth - 1), sources]
         self.discriminator = nn.Sequential(nn.Linear(channels, sizes[1]))
         for inputs, outputs in pairwise(sizes[1:]):
+            if checked("dropout", dropout, 1):
+                self.discriminator.append(nn.Dropout(dropout))
             self.discriminator.extend([nn.ReLU(), nn.Linear(inputs, outputs)])
 
     def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
@@ -41,9 +50,16 @@ class CDANN(DANN):
     """The MLP gets the features plus an embedding of the class, and every class counts the same in its loss."""
 
     def __init__(
-        self, sources: int, channels: int, classes: int, weight: float = 1.0, width: int = 256, depth: int = 3
+        self,
+        sources: int,
+        channels: int,
+        classes: int,
+        weight: float = 1.0,
+        width: int = 256,
+        depth: int = 3,
+        dropout: float = 0.0,
     ) -> None:
-        super().__init__(sources, channels, weight, width, depth)
+        super().__init__(sources, channels, weight, width, depth, dropout)
         self.embedding = nn.Embedding(classes, channels)
 
     def domain_loss(self, features: Tensor, batch: Batch) -> Tensor:

@@ -16,7 +16,7 @@ class Fishr(DelayedPenalty):
     The variances are smoothed by `ema`, and divided by 1 - `ema` so that their gradient does not depend on it.
     """
 
-    search: ClassVar = {"weight": LogUniform(10, 1e4), "ema": Uniform(0.9, 0.99)}
+    search: ClassVar = {"weight": LogUniform(10, 1e4), "ema": Uniform(0.9, 0.99), "warmup": Uniform(0, 1)}
     version = 2
     history: Tensor
 

@@ -16,7 +16,7 @@ class IRM(DelayedPenalty):
     The slopes of the even and of the odd images are multiplied, which estimates the square without bias.
     """
 
-    search: ClassVar = {"weight": LogUniform(1e-1, 1e5)}
+    search: ClassVar = {"weight": LogUniform(1e-1, 1e5), "warmup": LogUniform(2e-4, 2)}
 
     def __init__(self, weight: float = 100.0, warmup: float = 0.1) -> None:
         super().__init__(weight, warmup, early=1.0)

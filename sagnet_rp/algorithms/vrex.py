@@ -12,7 +12,7 @@ from sagnet_rp.settings.plugins import LogUniform
 class VREx(DelayedPenalty):
     """Penalises the variance of the sources' risks."""
 
-    search: ClassVar = {"weight": LogUniform(1e-1, 1e5)}
+    search: ClassVar = {"weight": LogUniform(1e-1, 1e5), "warmup": LogUniform(2e-4, 2)}
 
     def __init__(self, sources: int, weight: float = 10.0, warmup: float = 0.1) -> None:
         super().__init__(weight, warmup, early=1.0)

@@ -31,7 +31,7 @@ from sagnet_rp.files.formats import FORMAT
 from sagnet_rp.files.progress import track
 from sagnet_rp.files.text import canonical
 from sagnet_rp.files.walk import find_images
-from sagnet_rp.files.writing import write_json
+from sagnet_rp.files.writing import write_csv, write_json
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.analysis import DomainGapSettings, GapSettings
 from sagnet_rp.settings.data import DataSettings
@@ -48,6 +48,8 @@ class DomainSample:
     """The same number for every domain."""
     classes: list[str]
     """The classes that were matched across domains; empty where classes were not used."""
+    labels: dict[str, str]
+    """By path."""
 
     @property
     def count(self) -> int:
@@ -90,13 +92,14 @@ def sample_domains(domains: Mapping[str, Sequence[Sample]], settings: GapSetting
         for sample in samples:
             pools[sample.label][name].append(sample.path)
 
+    labels = {sample.path: sample.label for samples in domains.values() for sample in samples}
     turns = [(turn, label) for label, pool in pools.items() for turn in range(min(map(len, pool.values())))]
     turns = sorted(turns, key=lambda entry: entry[0])[: settings.images]
     if len(pools) == 1 or len(turns) < settings.folds:
         count = min(settings.images, *map(len, domains.values()))
-        return DomainSample({name: [sample.path for sample in shuffled[name][:count]] for name in domains}, [])
+        return DomainSample({name: [sample.path for sample in shuffled[name][:count]] for name in domains}, [], labels)
     paths = {name: [pools[label][name][turn] for turn, label in turns] for name in domains}
-    return DomainSample(paths, sorted({label for _, label in turns}))
+    return DomainSample(paths, sorted({label for _, label in turns}), labels)
 
 
 def domain_error(first: np.ndarray, second: np.ndarray, folds: int = 5, c: float = 0.01, seed: int = 0) -> float:
@@ -162,11 +165,30 @@ def compare_domain_gap(models: Sequence[str], settings: DomainGapSettings) -> li
         results.append(_figures(observer, sample, features, settings, precision))
         distances = {(pair["first"], pair["second"]): pair["a_distance"] for pair in results[-1]["pairs"]}
         panels.append(GapPanel(f"{observer.name} ({size} px)", distances, _flatten(features, settings)))
+    _write_embedding(panels, sample, settings)
     write_json(settings.out / "domain-gap.json", results)
     save_figure(
         plot_domain_gap(panels, FORMULA, {"pca": "PCA", "tsne": "t-SNE"}[settings.projection]), settings.out / PLOT
     )
     return results
+
+
+def _write_embedding(panels: Sequence["GapPanel"], sample: DomainSample, settings: DomainGapSettings) -> None:
+    """Each model's two coordinates of every image, as a CSV, and as a figure by class and by domain."""
+    places = [(path, name, sample.labels[path]) for name, paths in sample.paths.items() for path in paths]
+    figure, rows, labels = new_figure(11, 4 * len(panels)), [], np.array([label for *_, label in places])
+    for panel, row in zip(panels, figure.subfigures(len(panels), squeeze=False)[:, 0], strict=True):
+        points = np.concatenate([*panel.points.values()])
+        rows += [[panel.title, *place, *point] for place, point in zip(places, points.tolist(), strict=True)]
+        row.suptitle(plain(panel.title))
+        by_class = {name: points[labels == name] for name in sorted({*labels.tolist()})}
+        for axes, (title, groups) in zip(
+            row.subplots(1, 2), {"class": by_class, "domain": panel.points}.items(), strict=True
+        ):
+            _scatter(axes, groups)
+            axes.set_title(f"By {title}", fontsize=10)
+    write_csv(settings.out / f"{settings.projection}.csv", ["model", "path", "domain", "label", "x", "y"], rows)
+    save_figure(figure, settings.out / f"{settings.projection}.{settings.figure}")
 
 
 def embed_domains(observer: Observer, sample: DomainSample, batch_size: int, precision: str) -> Features:
@@ -273,5 +295,9 @@ def _scatter(axes: Axes, points: Mapping[str, np.ndarray]) -> None:
     order = np.random.default_rng(0).permutation(len(table))  # so that no domain covers the others
     axes.scatter(table[order, 0], table[order, 1], c=colours[owners[order]], s=7, alpha=0.7, linewidths=0)
     keys = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
-    axes.legend(keys, [plain(name) for name in points], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    if len(points) <= palette.N:  # beyond that the colours repeat
+        names = [plain(name) for name in points]
+        axes.legend(
+            keys, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=10 if len(names) <= 10 else 7
+        )
     axes.set(xticks=[], yticks=[])

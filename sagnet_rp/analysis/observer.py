@@ -13,11 +13,13 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
+from sagnet_rp.datasets.benchmarks import CATEGORIES
 from sagnet_rp.errors import UserError, about
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.backbones import backbone_from, exact_name, pretrained_backbone, pretrained_config
 from sagnet_rp.models.classifier import Forward, run_network
 from sagnet_rp.models.hooks import with_features
+from sagnet_rp.models.text import text_anchor
 from sagnet_rp.models.weights import Weights
 from sagnet_rp.runs.run import RunFolder, load_model
 
@@ -82,9 +84,22 @@ def open_model(model: str, device: torch.device, classes: Sequence[str] = ()) ->
         network = _timm_network(name, file)
         observer = observe(network, model, classes=classes if file else ())
     else:
-        observer = observe(load_model(Path(model).expanduser()), model)
+        observer = observe(_with_all_categories(RunFolder.of(model)), model)
     observer.module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return observer
+
+
+def _with_all_categories(folder: RunFolder) -> nn.Module:
+    """A zero-shot model answers through the names of the 16 categories, as in model-vs-human."""
+    model = load_model(folder.require_model())
+    if folder.record.is_file() and (settings := folder.settings().model).tuning == "zero_shot":
+        plain = settings.model_copy(update={"text": settings.text.model_copy(update={"names": {}})})
+        anchor = text_anchor(plain, sorted(CATEGORIES), model.head.in_features)
+        assert anchor.projection is not None
+        model.classes = sorted(CATEGORIES)
+        model.backbone.reset_classifier(len(CATEGORIES))
+        model.head.load_state_dict({"weight": anchor.weight @ anchor.projection, "bias": anchor.bias})
+    return model
 
 
 def observe(

@@ -26,8 +26,8 @@ class OutOfBounds(Exception):
 
 @cache
 def _flops(backbone: str, size: int) -> int:
-    with torch.device("meta"), torch.no_grad(), FlopCounterMode(display=False) as counter:
-        empty_backbone(backbone, 2, size).eval()(torch.empty(1, 3, size, size))
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        empty_backbone(backbone, 2, size).eval().requires_grad_(False)(torch.empty(1, 3, size, size))
     return counter.get_total_flops()
 
 

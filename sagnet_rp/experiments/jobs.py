@@ -90,7 +90,7 @@ class JobLister:
     def __init__(self, design: Design) -> None:
         self.design = design
         self.datasets: dict[Any, Dataset] = {}
-        self.inputs: dict[Any, tuple[dict[str, str], dict[str, list[Path]]]] = {}
+        self.plans: dict[Any, RunPlan] = {}
         self.sound_splits: set[Any] = set()
         self.places = [[*self._places(method.base, search)] for method, search in design.methods]
         if (count := self._count()) > MAX_JOBS:
@@ -172,14 +172,17 @@ class JobLister:
         words = [str(value) for value in point.changes.values() if not _is_number(value)]
         kind, split = (settings.method, len(data.sources), *words), (data.dataset_key, *data.sources, "", *data.target)
         kind += split if settings.adaptation else ()  # its inputs are its target's images
-        if kind not in self.inputs or split not in self.sound_splits:
-            plan = RunPlan.make(settings, dataset)
-            self.inputs[kind] = plan.inputs, plan.code
+        if kind not in self.plans or split not in self.sound_splits:
+            self.plans[kind] = RunPlan.make(settings, dataset)
             self.sound_splits.add(split)
         assert settings.out
         folder = RunFolder(settings.out)
         try:
-            folder.check(settings, *self.inputs[kind])
+            like = self.plans[kind]
+            model = settings.model.model_copy(
+                update={"backbone": like.settings.model.backbone}
+            )  # as planning settles it
+            folder.check(settings.model_copy(update={"model": model}), like.inputs, like.code)
         except UserError as error:
             return "conflict", str(error)
         return "finished" if folder.result.exists() else "unfinished" if folder.record.exists() else "new", None

@@ -13,15 +13,16 @@ from sagnet_rp.errors import UserError, brief
 from sagnet_rp.experiments import launchers
 from sagnet_rp.experiments.jobs import Design, Job, JobLister, Keep, Keeper
 from sagnet_rp.experiments.methods import MethodChoice, Search, SweepMethod, list_methods, owner
-from sagnet_rp.experiments.report import published_figures, require_known, several
+from sagnet_rp.experiments.report import published_figures, report, require_known, several
 from sagnet_rp.experiments.report.building import Layout, make_tables
 from sagnet_rp.experiments.report.formats import Report, Table
-from sagnet_rp.experiments.report.results import find_runs
+from sagnet_rp.experiments.report.results import Rule, find_runs
 from sagnet_rp.files.progress import notice
 from sagnet_rp.runs.run import RunFolder
-from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merge
+from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merge, shipped_configs
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.pipeline import warnings_before
+from sagnet_rp.training.plan import folder_name
 
 
 @dataclass(repr=False)
@@ -53,6 +54,7 @@ def sweep(
     *configs: Config,
     out: str | Path,
     methods: MethodChoice | Sequence[MethodChoice] = (),
+    datasets: str | Path | Sequence[str | Path] = (),
     seeds: int | Sequence[int] = (0, 1, 2),
     targets: str | Sequence[str] = (),
     domains: Sequence[str] = (),
@@ -79,6 +81,7 @@ def sweep(
         configs: As for `train`. Two recipes, or two names for one slot, are separate rows.
         out: The folder of the runs.
         methods: Configs, several joined by `+`, Algorithm classes, or dicts of settings with a `method` name.
+        datasets: Repeat the sweep on each: a dataset's config, a folder or CSV, or both as `vlcs=DIR`.
         seeds: The seeds.
         targets: Hold out only these domains.
         domains: Use only these domains, and the targets.
@@ -97,6 +100,9 @@ def sweep(
         published: Figures to stand beside: `pacs` (or True), `domainbed`, or a CSV.
         settings: Any settings of `train`, for all methods.
     """
+    if datasets:
+        options = {name: value for name, value in locals().items() if name not in ("configs", "datasets", "settings")}
+        return _on_each(several(datasets), configs, options | settings)
     require_known("--keep", [keep], get_args(Keep))
     require_known("--submitit", [submitit] if submitit else [], launchers.CANCEL)
     if submit_options and not submitit:
@@ -144,6 +150,36 @@ def sweep(
     if figures and result.tables:
         figures.add_to(result.tables)
     return result
+
+
+def _on_each(datasets: list[str | Path], configs: Sequence[Config], options: Tree) -> SweepResult:
+    """Each dataset has a folder of its own. All are checked before any runs."""
+    if options["targets"] or options["domains"] or "data.root" in flatten(options):
+        raise UserError("--datasets takes every domain of each, and so no --targets, --domains or --data.root")
+    calls = {}
+    for given in map(str, datasets):
+        name, _, root = given.partition("=")
+        name, root = (name, root) if name in shipped_configs("datasets") else ("", given)
+        data: Tree = {"data.root": root} if root else {}
+        data |= {} if name else {"data.name": None}
+        label = name if name not in ("", "custom") else Path(root).expanduser().resolve().name
+        if label in calls:
+            raise UserError(f"--datasets: two are called {label!r}")
+        own: Tree = options | data | {"out": Path(options["out"], folder_name(label)), "published": None}
+        others = [config for config in configs if not name or str(config) not in shipped_configs("datasets")]
+        calls[label] = partial(sweep, *others, *filter(None, [name]), **own)
+    results = {label: call(dry_run=True) for label, call in calls.items()}
+    results = results if options["dry_run"] else {label: call() for label, call in calls.items()}
+    whole = SweepResult([], next(iter(results.values())).methods, ran=sum(result.ran for result in results.values()))
+    for label, result in results.items():
+        whole.jobs += [replace(job, name=f"{label}/{job.name}") for job in result.jobs]
+        whole.failures |= {f"{label}/{name}": error for name, error in result.failures.items()}
+    if not options["dry_run"] and (done := [RunFolder(job.folder).result for job in whole.jobs if job.finished]):
+        rule: Rule = "leave_source_out" if options["leave_source_out"] else "source_validation"
+        whole.tables = report(
+            *done, baseline=options["baseline"], published=options["published"], selection=rule
+        ).tables
+    return whole
 
 
 def _whole(flag: str, value: Any, least: int) -> int:

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import traceback
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib import import_module, util
@@ -18,7 +18,8 @@ import torch
 from torch import nn
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.settings.plugins import DEFINED_HERE, NO_SOURCE, TOKENS, ClassSettings
+from sagnet_rp.files.progress import notice
+from sagnet_rp.settings.plugins import DEFINED_HERE, NO_SOURCE, OBJECT, TOKENS, ClassSettings
 
 
 class Plugin:
@@ -146,3 +147,24 @@ def _import(reference: str, setting: str) -> object:
             f"{setting}.class: cannot load {reference!r} ({error}). "
             "Write module.Class, or file.py:Class from the current folder"
         ) from None
+
+
+def build_each(setting: str, given: Sequence[ClassSettings], base: type, run: Path) -> list[Any]:
+    """Lightning's loggers or callbacks. In an argument, `{run}` stands for the run's folder."""
+    built = []
+    for one in given:
+        if one.class_name.startswith(OBJECT) and one.class_name not in DEFINED_HERE:
+            notice(f"{setting}: {one.class_name} lived in another process, and is left out.")
+            continue
+        found: Any = DEFINED_HERE.get(one.class_name) or _import(one.class_name, setting)
+        args = {
+            key: value.replace("{run}", str(run)) if isinstance(value, str) else value
+            for key, value in one.args.items()
+        }
+        try:
+            built.append(found(**args) if isinstance(found, type) else found)
+        except (TypeError, ValueError, ImportError) as error:
+            raise UserError(f"{setting}: {one.class_name}: {error}") from None
+        if not isinstance(built[-1], base):
+            raise UserError(f"{setting}: {one.class_name} is no {base.__name__} of pytorch_lightning")
+    return built

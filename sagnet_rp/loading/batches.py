@@ -1,5 +1,6 @@
 """Training batches. Each, with its augmentation, is a pure function of the seed and its number."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.loading.store import DeviceStore, open_stores, stored_side
 from sagnet_rp.settings.data import DataSettings
 
-SAMPLING, AUGMENTATION = 1, 2  # separate streams of random numbers
+SAMPLING, AUGMENTATION, SECOND_VIEW = 1, 2, 4  # separate streams of random numbers
 SIZE_STEP = 32
 
 Stylize = Callable[[Tensor, int], Tensor]
@@ -112,6 +113,7 @@ class TrainingBatches(Dataset[RawBatch]):
         if (settings.augment.start_size or 0) > settings.size:
             raise UserError(f"data.augment.start_size must be at most data.size, which is {settings.size}")
         self.settings, self.preprocessing, self.seed, self.stylize = settings, preprocessing, seed, stylize
+        self.stream = AUGMENTATION
         self.share = settings.share(len(split.train))
         self.stores = open_stores(split.sources, settings)
         self.on_device: DeviceStore | None = None
@@ -122,6 +124,12 @@ class TrainingBatches(Dataset[RawBatch]):
             self.rows.append(np.array([row_of[sample] for sample in samples]))
             self.labels.append(np.array([number_of[sample.label] for sample in samples]))
             self.samplers.append(Sampler(self.labels[-1], settings.balance_classes, seed, SAMPLING, source))
+
+    def again(self) -> Self:
+        """The same images in each batch, under other draws of the augmentation."""
+        other = copy.copy(self)
+        other.stream = SECOND_VIEW
+        return other
 
     def __getitem__(self, number: int) -> RawBatch:
         return self.draw(number, self.settings.size)
@@ -137,7 +145,7 @@ class TrainingBatches(Dataset[RawBatch]):
         augment, count, rng = (
             self.settings.augmentation,
             len(rows),
-            np.random.default_rng([self.seed, AUGMENTATION, number]),
+            np.random.default_rng([self.seed, self.stream, number]),
         )
         plan = draw_plan(shapes, augment, rng, squashed=self.settings.squashes)
         groups = []

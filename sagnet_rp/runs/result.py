@@ -66,6 +66,10 @@ class RunResult(BaseModel):
     """How the run saw images of its target, if it did. Such a run is no held-out result."""
     probe: dict[str, Any] | None = None
     """A probe's chosen penalty, and each candidate's score on the sources that were left out."""
+    dataset: str | None = None
+    """A benchmark's name, or that of the folder or CSV."""
+    last_step: dict[str, dict[str, dict[str, float]]] | None = None
+    """With DomainBed's split: the last model's scores on each `target`, and on the part that is set `aside`."""
     broken_files: list[str] = []
     """Those that `data.broken` skipped or tolerated."""
     warnings: list[str] = []

@@ -6,14 +6,14 @@ import shutil
 import signal
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.plugins import MixedPrecision
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
@@ -30,7 +30,12 @@ LIGHTNING_PRECISION: dict[str, Any] = {"bf16": "bf16-mixed", "fp16": None, "floa
 
 
 def make_trainer(
-    settings: TrainerSettings, device: torch.device, precision: str, out: Path | None, callbacks: list[Callback]
+    settings: TrainerSettings,
+    device: torch.device,
+    precision: str,
+    out: Path | None,
+    callbacks: list[Callback],
+    loggers: Sequence[Logger] = (),
 ) -> Trainer:
     """Logs to TensorBoard under `out`, if given. Validation and checkpoints are left to the callbacks."""
     processes = settings.devices * settings.nodes
@@ -47,7 +52,7 @@ def make_trainer(
             max_steps=settings.max_steps,
             accumulate_grad_batches=settings.accumulate,
             log_every_n_steps=settings.log_every,
-            logger=TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False) if out else False,
+            logger=[TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False), *loggers] if out else False,
             # Under SLURM, Lightning resumes from any hpc_ckpt file in this folder.
             default_root_dir=(out or Path(os.devnull)) / "checkpoints" / "requeued",
             callbacks=callbacks,

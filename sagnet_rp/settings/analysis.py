@@ -98,6 +98,8 @@ class DomainGapSettings(InferenceSettings, GapSettings):
     """Side of the input, in pixels. By default the models' own if they agree, and otherwise 224."""
     projection: Literal["pca", "tsne"] = "pca"
     """How the image of the features gets its two axes."""
+    figure: Literal["pdf", "svg", "png"] = "pdf"
+    """The format of that image's own figure, by class and by domain."""
     out: UserPath = Path("runs/domain-gap")
     """Folder for the figures and the image."""
 

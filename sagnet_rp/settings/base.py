@@ -1,6 +1,7 @@
 """The base of all settings, and the kinds of value that they share."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, TypeVar, get_args
@@ -23,7 +24,9 @@ def _expand(path: Path) -> Path:
 
 
 def _listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str | int | float | Path) else value
+    return (
+        [] if value is None else [value] if isinstance(value, str | dict) or not isinstance(value, Iterable) else value
+    )
 
 
 UserPath = Annotated[Path, AfterValidator(_expand)]

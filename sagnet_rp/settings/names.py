@@ -6,7 +6,7 @@ from sagnet_rp.errors import UserError
 from sagnet_rp.settings.train import TrainSettings
 
 METHODS = {"erm", "sagnet", "sagnet_rp", "no_sr", "no_adversary", "mixstyle", "efdmix", "dsu", "cdann", "coral", "dann"}
-METHODS |= {"fishr", "groupdro", "irm", "miro", "mixup", "mmd", "rsc", "sd", "vrex"}
+METHODS |= {"fact", "fishr", "groupdro", "irm", "miro", "mixup", "mldg", "sagm", "mmd", "rsc", "sd", "vrex"}
 ADDONS = {"sam", "swad", "fourier", "randconv", "trivial_augment", "strong_augment", "stylized", "stylized_rp"}
 
 

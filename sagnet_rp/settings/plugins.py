@@ -7,13 +7,14 @@ import sys
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.settings.base import Settings, Several
 from sagnet_rp.settings.yaml_text import Unquoted
 
-DEFINED_HERE: dict[str, type] = {}
+OBJECT = "an object of "
+DEFINED_HERE: dict[str, Any] = {}
 """Classes that no other process can import. Settings hold only text, so each gets a name, which this remembers."""
 NO_SOURCE = "without a source file"
 TOKENS: dict[type, str] = {}
@@ -61,6 +62,18 @@ class LayerSettings(ClassSettings):
 
     strides: Annotated[Several[Place], Field(min_length=1)]
     """A CNN's strides or a ViT's blocks; pooled is the classifier's input. Each place gets its own instance."""
+
+
+class AttachedSettings(ClassSettings):
+    """A Lightning logger or callback. From Python it may be the object itself."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_an_object(cls, given: Any) -> Any:
+        if isinstance(given, str | type | dict | ClassSettings):
+            return given
+        DEFINED_HERE[name := f"{OBJECT}{type(given).__name__} at {id(given):x}"] = given
+        return {"class": name}
 
 
 class AlgorithmSettings(ClassSettings):

@@ -9,7 +9,7 @@ from sagnet_rp.settings.base import Seed, Settings, Several, Share, UserPath
 from sagnet_rp.settings.data import DataSettings
 from sagnet_rp.settings.loading import Tree, flatten
 from sagnet_rp.settings.model import ModelSettings
-from sagnet_rp.settings.plugins import DEFINED_HERE, AlgorithmSettings, LayerSettings, read_range
+from sagnet_rp.settings.plugins import DEFINED_HERE, AlgorithmSettings, AttachedSettings, LayerSettings, read_range
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 CANDIDATES = (
@@ -33,6 +33,8 @@ EXECUTION = (
     "trainer.device",
     "trainer.precision",
     "trainer.compile",
+    "trainer.loggers",
+    "trainer.callbacks",
     "trainer.deterministic",
     "trainer.save_every",
     "trainer.log_every",
@@ -142,6 +144,10 @@ class TrainerSettings(Settings):
     """Use torch.compile."""
     deterministic: bool = False
     """On a GPU, take only kernels that give the same bits every time, so that resuming is exact. It is slower."""
+    loggers: Several[AttachedSettings] = Field(default_factory=list)
+    """Lightning loggers beside TensorBoard: each a module.Class, or a class with args. {run} is the run's folder."""
+    callbacks: Several[AttachedSettings] = Field(default_factory=list)
+    """Lightning callbacks, given in the same way."""
 
 
 class AverageSettings(Settings):
@@ -206,7 +212,8 @@ class TrainSettings(Settings):
 
     def needs_this_process(self) -> bool:
         """Whether a class was given that no other process can import, as a notebook's is."""
-        return any(part.class_name in DEFINED_HERE for part in (self.algorithm, *self.layers.values()))
+        parts = self.algorithm, *self.layers.values(), *self.trainer.loggers, *self.trainer.callbacks
+        return any(part.class_name in DEFINED_HERE for part in parts)
 
 
 def is_within(name: str, groups: tuple[str, ...] | list[str]) -> bool:

@@ -1,5 +1,6 @@
 """The stage in which a backbone's weights learn. Lightning, algorithms, layers and SagNet all live inside it."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from sagnet_rp.models.backbones import classifier_prefixes, size_arguments
 from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.models.lora import add_lora, merge_lora
 from sagnet_rp.models.probe import SCALE
-from sagnet_rp.runs.trainer import FiniteGuard, ResumePoint, StepProgress, fit, make_trainer
+from sagnet_rp.runs.trainer import FiniteGuard, ResumePoint, StepProgress, fit
 from sagnet_rp.sagnet.adversary import NORM_LAYERS
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
@@ -52,8 +53,8 @@ class FineTuning(Stage):
         batches, unlabelled = TrainingBatches(split, settings.data, model.preprocessing, settings.seed, stylize), None
         if settings.adaptation:
             unlabelled = UnlabelledBatches(split, batches, settings.adaptation.per_batch, self.setup.teacher, device)
-        average = make_average(model.backbone, settings, batches)
-        selection = Selection(model.backbone, ValidationImages(model, split.val, precision), split, settings, average)
+        average = make_average(module.kept, settings, batches)
+        selection = Selection(module.kept, ValidationImages(model, split.val, precision), split, settings, average)
         resume = ResumePoint(folder.last, settings.trainer.save_every, self.started)
         callbacks: list[Callback | None] = [
             FiniteGuard(),
@@ -64,16 +65,20 @@ class FineTuning(Stage):
             *(self.watchers(settings, model) if self.watchers else ()),
             resume,
         ]
-        trainer = make_trainer(settings.trainer, device, precision, folder.path, [*filter(None, callbacks)])
+        trainer = self.setup.trainer_for(precision, callbacks)
         if trainer.is_global_zero:
             self.claim()
             verb = "Resuming" if folder.last.exists() else "Training into"
             notice(f"{verb} {folder.path} on {describe(device)}, {precision}, with the {split.kind} split.")
-        fit(trainer, module, TrainingData(batches, unlabelled), folder.last if folder.last.exists() else None)
+        data = TrainingData(batches, unlabelled, module.algorithm.wants_second_view)
+        fit(trainer, module, data, folder.last if folder.last.exists() else None)
         if not trainer.is_global_zero:
             raise SystemExit(0)
         self.started, self.facts = resume.started, {"selected_step": selection.best["step"], "precision": precision}
         self.facts["clipped_share"] = module.adversary.clipped_share if module.adversary else None
+        if split.kind == "domainbed":
+            spare, weights = copy.deepcopy(model), plain_weights(average.average if average else module.kept)
+            self.last = lambda: self._plain(spare, weights, start)
         return self._plain(model, selection.best["weights"], start)
 
     def module_for(self, model: Classifier, split: Split) -> TrainingModule:
@@ -92,7 +97,7 @@ class FineTuning(Stage):
                 nn.ModuleList(part for part in model.modules() if isinstance(part, NORM_LAYERS)).requires_grad_()
         network = SagNet.from_settings(model.backbone, chosen, data.size, self.settings.seed)
         network.penalties.update(penalties)
-        return self.setup.module_around(network, len(split.train))
+        return self.setup.module_around(network, len(split.train), model.preprocessing)
 
     def _start_of_blend(self, model: Classifier) -> dict[str, Tensor]:
         """A head that starts at random is left as trained."""

@@ -1,8 +1,8 @@
 """The Lightning module of every method, where a network, an algorithm and an optimizer meet, and its batches."""
 
+import copy
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, Self
@@ -11,103 +11,24 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from sagnet_rp.algorithms.base import ERM, Algorithm, Batch, Output
+from sagnet_rp.algorithms.base import ERM, Algorithm, Batch
 from sagnet_rp.errors import UserError
 from sagnet_rp.hardware import seed_noise
 from sagnet_rp.layers.base import PlacedLayers
 from sagnet_rp.layers.plugin import blamed
 from sagnet_rp.loading.batches import TrainingBatches
-from sagnet_rp.models.backbones import classifier_of
-from sagnet_rp.models.hooks import POOLED, FeatureHooks
+from sagnet_rp.loading.preprocessing import Preprocessing
+from sagnet_rp.models.hooks import FeatureHooks
 from sagnet_rp.sagnet.adversary import Adversary
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.adaptation import UnlabelledBatch, UnlabelledBatches, adaptation_losses
 from sagnet_rp.training.optimizers import Ascent, make_optimizer, rate_factor
+from sagnet_rp.training.passes import Machinery, Passes
 
 NOISE = 3  # the stream of random numbers after the data's two
-
-
-class Pass(NamedTuple):
-    """What the style branch and the logs need of a call."""
-
-    maps: Tensor
-    """The extractor's output."""
-    logits: Tensor
-    labels: Tensor
-
-
-class Passes:
-    """Implements `Network`. Without `hooks` it gives no features."""
-
-    def __init__(
-        self,
-        network: SagNet,
-        layers: PlacedLayers,
-        hooks: FeatureHooks | None,
-        batch: Batch,
-        number: int,
-        unlabelled: Tensor | None,
-    ) -> None:
-        self.network, self.layers, self.hooks = network, layers, hooks
-        self.batch, self.number, self.unlabelled = batch, number, unlabelled
-        self.device = batch.images.device.type
-        self.mixed = self.device != "meta" and torch.is_autocast_enabled(self.device)
-        self.labelled: Pass | None = None
-        """The first call whose labels are known. The unlabelled images join it, after the others."""
-        self.logits: Tensor | None = None
-        """Those of the first call on a whole batch."""
-        self.layer_losses: dict[str, Tensor] = {}
-
-    def __call__(self, images: Tensor, stages: Sequence[int] = (), labels: Tensor | None = None) -> Output:
-        batch, count = self.batch, len(images)
-        if labels is None and images is batch.images:
-            labels = batch.labels
-        is_first = self.labelled is None and labels is not None and torch.is_grad_enabled()
-        seen_labels, seen_domains = batch.labels, batch.domains
-        if is_first and self.unlabelled is not None:
-            images, room = torch.cat([images, self.unlabelled]), (0, len(self.unlabelled))
-            seen_labels, seen_domains = pad(seen_labels, room, value=-1), pad(seen_domains, room, value=batch.sources)
-
-        reading: Any = self.hooks.reading([POOLED, *stages]) if self.hooks else nullcontext({})
-        with self.autocast(), self.layers.active(seen_labels, seen_domains) as context, reading as taken:
-            context.losses = self.layer_losses
-            maps = self.network.extractor(images)
-            logits = _exact(self.network.content_logits(maps, self.number))
-        if is_first and labels is not None:
-            self.labelled = Pass(maps, logits, labels)
-        if len(images) > count:
-            logits, taken = logits[:count], {place: values[:count] for place, values in taken.items()}
-        if self.logits is None and count == len(batch.labels):
-            self.logits = logits.detach()
-        features = _exact(taken[POOLED].flatten(1)) if taken else logits.new_empty(count, 0)
-        return Output(logits, features, {stage: taken[stage] for stage in stages})
-
-    @property
-    def classifier(self) -> Any:
-        return classifier_of(self.network.backbone)
-
-    def classify(self, features: Tensor) -> Tensor:
-        return linear(features, self.classifier.weight.flatten(1), self.classifier.bias)
-
-    def autocast(self, enabled: bool = True) -> Any:
-        if not self.mixed:
-            return nullcontext()
-        return torch.autocast(self.device, torch.get_autocast_dtype(self.device), enabled)
-
-    def of_labelled_images(self) -> Pass:
-        """An algorithm that changed the images, and did not say what they show, costs a pass over the batch."""
-        if self.labelled is None:
-            self(self.batch.images)
-        assert self.labelled
-        return self.labelled
-
-
-def _exact(values: Tensor) -> Tensor:
-    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 class TrainingModule(LightningModule):
@@ -123,6 +44,7 @@ class TrainingModule(LightningModule):
         layers: PlacedLayers | None = None,
         algorithm: Algorithm | None = None,
         sources: int = 1,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
         super().__init__()
         self.network, self.settings, self.sources = network, settings, sources
@@ -130,6 +52,10 @@ class TrainingModule(LightningModule):
         self.adversary = Adversary(network.extractor, settings.model.adversary) if network.style_head else None
         self.algorithm = algorithm or ERM()
         self.hooks = None if type(self.algorithm) is ERM else FeatureHooks(network.backbone, settings.trainer.compile)
+        self.teacher = copy.deepcopy(network.backbone).requires_grad_(False) if self.algorithm.teacher_decay else None
+        self.machinery = Machinery(
+            network, self.layers, self.hooks, self.teacher, preprocessing, self.algorithm.second_order
+        )
         self.ascent: Ascent | None = None
         self.to(memory_format=torch.channels_last)
         self.train()
@@ -140,17 +66,28 @@ class TrainingModule(LightningModule):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
+        if self.teacher is not None:
+            self.teacher.eval()
         if self.settings.model.freeze_norm:
             for module in self.network.modules():
                 if isinstance(module, _BatchNorm):
                     module.eval()
         return self
 
+    @property
+    def kept(self) -> nn.Module:
+        """The backbone that is validated and saved."""
+        return self.teacher if self.teacher is not None and self.algorithm.saves_teacher else self.network.backbone
+
     def training_step(self, batch: Any, *args: Any) -> dict[str, Any]:
         images, labels, domains, number = batch[:4]
         unlabelled = getattr(batch, "unlabelled", None)
         length, smoothing = self.settings.trainer.max_steps, self.settings.model.label_smoothing
-        given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing)
+        rate, second = (
+            self.settings.optimizer.lr * rate_factor(self.settings, self.global_step),
+            getattr(batch, "second_view", None),
+        )
+        given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing, rate, second)
         if radius := self.settings.optimizer.sam:
             stateful = [self.layers, self.algorithm]
             self.ascent = Ascent(
@@ -176,7 +113,7 @@ class TrainingModule(LightningModule):
     def _losses(self, batch: Batch, number: int, unlabelled: UnlabelledBatch | None) -> tuple[dict[str, Any], Passes]:
         seed = np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]
         seed_noise(int(seed), batch.images.device)
-        passes = Passes(self.network, self.layers, self.hooks, batch, number, unlabelled.images if unlabelled else None)
+        passes = Passes(self.machinery, batch, number, unlabelled.images if unlabelled else None)
         with passes.autocast(False), blamed(type(self.algorithm), "algorithm"):
             losses = self.algorithm(batch, passes)
         losses = _checked(losses, self.algorithm)
@@ -225,6 +162,19 @@ class TrainingModule(LightningModule):
         ):
             optimizer.state.clear()
 
+    def optimizer_step(self, *args: Any, **options: Any) -> None:
+        step = self.global_step + 1
+        super().optimizer_step(*args, **options)
+        with torch.no_grad(), blamed(type(self.algorithm), "algorithm"):
+            if self.teacher is not None and (decay := self.algorithm.teacher_decay):
+                old, new = (
+                    [value for value in part.state_dict().values() if value.is_floating_point()]
+                    for part in (self.teacher, self.network.backbone)
+                )
+                torch._foreach_lerp_(old, new, max(1 - decay, 1 / step))  # an equal average at first
+            if type(self.algorithm).after_step is not Algorithm.after_step:
+                self.algorithm.after_step([p for p in self.network.backbone.parameters() if p.requires_grad], step)
+
     def _scaler(self) -> Any:
         return self._trainer and getattr(self.trainer.precision_plugin, "scaler", None)
 
@@ -251,20 +201,24 @@ def _checked(losses: object, algorithm: Algorithm) -> dict[str, Tensor]:
     raise UserError(f"algorithm: {code.co_filename}, line {code.co_firstlineno}: forward {problem}")
 
 
-class BatchWithUnlabelled(NamedTuple):
+class FullBatch(NamedTuple):
     images: Tensor
     labels: Tensor
     domains: Tensor
     number: int
-    unlabelled: UnlabelledBatch
+    unlabelled: UnlabelledBatch | None
+    second_view: Tensor | None
 
 
 class TrainingData(LightningDataModule):
     """Processes take turns at one endless sequence of batches, which a resumed run enters at its restored step."""
 
-    def __init__(self, batches: TrainingBatches, unlabelled: UnlabelledBatches | None = None) -> None:
+    def __init__(
+        self, batches: TrainingBatches, unlabelled: UnlabelledBatches | None = None, twice: bool = False
+    ) -> None:
+        """With `twice`, each batch is augmented a second time."""
         super().__init__()
-        self.batches, self.unlabelled = batches, unlabelled
+        self.batches, self.unlabelled, self.twice = batches, unlabelled, twice
 
     def train_dataloader(self) -> Iterable[Any]:
         trainer = self.trainer
@@ -273,12 +227,16 @@ class TrainingData(LightningDataModule):
         numbers = _Numbers(trainer.global_step * per_step + trainer.global_rank, trainer.world_size)
         asked = numbers, trainer.strategy.root_device, trainer.max_steps * per_step
         loader = self.batches.loader(*asked)
-        return _Pairs(loader, self.unlabelled.loader(*asked)) if self.unlabelled else loader
+        further = [self.unlabelled.loader(*asked)] if self.unlabelled else []
+        further += [self.batches.again().loader(*asked)] if self.twice else []
+        return _Pairs(loader, *further) if further else loader
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        if not self.unlabelled:
+        if not self.unlabelled and not self.twice:
             return self.batches.finish(batch, device)
-        return BatchWithUnlabelled(*self.batches.finish(batch[0], device), self.unlabelled.finish(batch[1], device))
+        unlabelled = self.unlabelled.finish(batch[1], device) if self.unlabelled else None
+        second = self.batches.finish(batch[-1], device).images if self.twice else None
+        return FullBatch(*self.batches.finish(batch[0], device), unlabelled, second)
 
 
 @dataclass(frozen=True)

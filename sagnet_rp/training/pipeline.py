@@ -15,7 +15,14 @@ from sagnet_rp import __version__
 from sagnet_rp.datasets.splits import members_of
 from sagnet_rp.errors import first_few
 from sagnet_rp.evaluation.calibration import calibrate
-from sagnet_rp.evaluation.predictions import domain_scores, is_near_chance, predictions_of, result_scores, unseen_scores
+from sagnet_rp.evaluation.predictions import (
+    Predictions,
+    domain_scores,
+    is_near_chance,
+    predictions_of,
+    result_scores,
+    unseen_scores,
+)
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.writing import write_json
 from sagnet_rp.hardware import describe
@@ -94,6 +101,8 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
         stages, model = stages_of(plan, claim, watchers), start_model(plan.settings, plan.split.classes)
         if not folder.last.exists():
             check_patches(model.backbone, plan.settings.data.size)
+        for logger in plan.loggers:
+            logger.log_hyperparams({name: str(value) for name, value in plan.settings.protocol().items()})
         for stage in stages:
             model = stage(model, plan.split.only(*stage.parts))
         claim()
@@ -101,7 +110,14 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
         if was_finished:
             notice(f"Restored {folder.selected} from {folder.last.name}.")
         else:
-            write_json(folder.result, _result(plan, model, stages[-1]).model_dump())
+            write_json(folder.result, (result := _result(plan, model, stages[-1])).model_dump())
+            for logger in plan.loggers:
+                scores = {f"target_accuracy/{name}": share for name, share in result.target_accuracy.items()}
+                logger.log_metrics(
+                    scores | {f"chosen/{name}": share for name, share in result.val_scores.items()},
+                    result.selected_step,
+                )
+                logger.finalize("success")
     return read_result(folder.result)
 
 
@@ -143,10 +159,25 @@ def _result(plan: RunPlan, model: Classifier, last: Stage) -> RunResult:
         "adaptation": adaptation_record(split, plan.teacher) | unseen_scores(target, audit.unseen)
         if is_adapted
         else None,
+        "dataset": settings.data.name or plan.dataset.root.resolve().name,
+        "last_step": _last_step(plan, last, model, target) if split.kind == "domainbed" else None,
         "broken_files": plan.broken,
         "warnings": warnings,
     }
     return RunResult(**known | result_scores(val.tallies(), target.tallies()) | last.facts)
+
+
+def _last_step(plan: RunPlan, last: Stage, chosen: Classifier, target: Predictions) -> Tree:
+    """What DomainBed's oracle needs: the last model's scores on the targets, and on the fifth of each that is set
+    aside.
+    """
+    scored = {*target.samples}
+    aside = [one for name in plan.split.target for one in plan.dataset.by_domain[name] if one not in scored]
+    is_chosen = not last.last or last.facts["selected_step"] == plan.settings.trainer.max_steps
+    model = last.last() if last.last and not is_chosen else chosen
+    tables = {"target": target if is_chosen else predictions_of(model, target.samples, "Scoring the last step")}
+    tables["aside"] = predictions_of(model, aside, "Scoring the last step")
+    return {part: result_scores({}, table.tallies())["target_scores"] for part, table in tables.items()}
 
 
 def warnings_before(settings: TrainSettings) -> list[str]:

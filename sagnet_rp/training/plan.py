@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import ClassVar, Self
 from urllib.parse import quote
 
 import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import Logger
 
 from sagnet_rp.algorithms import load_algorithm
 from sagnet_rp.algorithms.base import ERM
@@ -22,12 +24,14 @@ from sagnet_rp.files.cache import content_hashes
 from sagnet_rp.files.writing import check_outside
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.layers.base import Layer, LayerSpec, PlacedLayers
-from sagnet_rp.layers.plugin import Plugin
+from sagnet_rp.layers.plugin import Plugin, build_each
+from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.backbones import check_backbone, classifier_of, exact_name
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.models.weights import weights_file
 from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
 from sagnet_rp.runs.run import RunFolder, provenance_of
+from sagnet_rp.runs.trainer import make_trainer
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.loading import Tree
 from sagnet_rp.settings.train import TrainSettings
@@ -56,7 +60,20 @@ class Setup:
             )
         return device
 
-    def module_around(self, network: SagNet, sources: int) -> TrainingModule:
+    @cached_property
+    def loggers(self) -> list[Logger]:
+        """The user's own, beside TensorBoard."""
+        return build_each("trainer.loggers", self.settings.trainer.loggers, Logger, self.folder.path)
+
+    def trainer_for(self, precision: str, callbacks: Sequence[Callback | None]) -> Trainer:
+        """The user's callbacks come before the last of ours, which saves their state too."""
+        settings, (*early, last) = self.settings.trainer, filter(None, callbacks)
+        theirs = build_each("trainer.callbacks", settings.callbacks, Callback, self.folder.path)
+        return make_trainer(settings, self.device, precision, self.folder.path, [*early, *theirs, last], self.loggers)
+
+    def module_around(
+        self, network: SagNet, sources: int, preprocessing: Preprocessing | None = None
+    ) -> TrainingModule:
         """The run's layers and algorithm, on this network."""
         backbone = network.backbone
         start = copy.deepcopy(backbone) if self.algorithm.takes("backbone") else None
@@ -68,7 +85,7 @@ class Setup:
         layers = PlacedLayers(backbone, specs)
         classes, channels = classifier_of(backbone).weight.shape[:2]
         algorithm = self.algorithm.build(channels=channels, classes=classes, sources=sources, backbone=start)
-        return TrainingModule(network, self.settings, layers, algorithm, sources)
+        return TrainingModule(network, self.settings, layers, algorithm, sources, preprocessing)
 
 
 class Stage:
@@ -80,6 +97,8 @@ class Stage:
         """`claim` takes the run's folder, and comes before any writing to it."""
         self.setup, self.settings, self.claim = setup, setup.settings, claim
         self.started = time.monotonic()
+        self.last: Callable[[], Classifier] | None = None
+        """Gives the model of the last step, where that may not be the chosen one."""
         self.facts: Tree = {}
         """The keys of `result.json` that only the stage knows."""
 

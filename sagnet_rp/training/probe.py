@@ -27,7 +27,7 @@ from sagnet_rp.models.classifier import Classifier, run_network
 from sagnet_rp.models.features import FeatureStore, FrozenEncoder
 from sagnet_rp.models.probe import SCALE, Anchor, Examples, FeatureHead, Probe, Space
 from sagnet_rp.models.text import text_anchor
-from sagnet_rp.runs.trainer import FiniteGuard, StepProgress, fit, make_trainer
+from sagnet_rp.runs.trainer import FiniteGuard, StepProgress, fit
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.averaging import make_average
@@ -106,7 +106,7 @@ class LinearProbe(Stage):
 
     def __call__(self, model: Classifier, split: Split) -> Classifier:
         settings, setup, is_last = self.settings, self.setup, self.settings.model.tuning == "probe"
-        if is_last and setup.algorithm.takes("backbone"):
+        if is_last and (setup.algorithm.takes("backbone") or setup.algorithm.kind.wants_second_view):
             raise UserError(
                 "algorithm: it needs the backbone, and with model.tuning probe there are only the pooled features"
             )
@@ -154,12 +154,12 @@ class LinearProbe(Stage):
             return candidate(torch.stack([row_of[sample] for sample in samples]).to(device)).cpu()
 
         batches: Any = FeatureBatches(examples, space, settings)
-        average = make_average(head, settings, batches)
-        selection = Selection(head, logits_of, split, settings, average)
+        average = make_average(module.kept, settings, batches)
+        selection = Selection(module.kept, logits_of, split, settings, average)
         board = TrainingBoard(list(split.train), None, settings.trainer.log_every)
         callbacks = [FiniteGuard(), StepProgress(f"Training {settings.method}"), board, average, selection]
         self.claim()
-        trainer = make_trainer(settings.trainer, device, "float32", self.setup.folder.path, [*filter(None, callbacks)])
+        trainer = self.setup.trainer_for("float32", callbacks)
         fit(trainer, module, TrainingData(batches))
         head.cpu().requires_grad_(False).load_state_dict(selection.best["weights"])
         self.facts["selected_step"] = selection.best["step"]

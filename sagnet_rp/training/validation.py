@@ -132,4 +132,5 @@ class TrainingBoard(StepCallback):
             logged["learning_rate"] = trainer.optimizers[0].param_groups[0]["lr"]
             if module.adversary:
                 logged["adversary/clipped_share"] = module.adversary.clipped_share
-            logger.log_metrics(logged, self.step)
+            for each in trainer.loggers:
+                each.log_metrics(logged, self.step)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -16,7 +17,6 @@ from sagnet_rp.evaluation.bounds import exact_interval, safe_threshold
 from sagnet_rp.evaluation.calibration import read_calibration
 from sagnet_rp.evaluation.predictions import domain_scores, predictions_of
 from sagnet_rp.files.writing import write_csv, write_json
-from sagnet_rp.rp.operators import product
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluationData
 

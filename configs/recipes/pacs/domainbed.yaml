@@ -1,4 +1,4 @@
-# DomainBed's whole protocol (Gulrajani and Lopez-Paz 2021): ResNet-50, Adam, and 20 draws for each seed.
+# DomainBed's protocol (Gulrajani and Lopez-Paz 2021): ResNet-50, Adam, and 20 draws for each seed.
 # sagnet-rp sweep -c pacs/domainbed --methods erm coral --published domainbed --keep winners --out runs/domainbed
 base: [pacs, resnet50, fine_tune, erm, domainbed]
 method: erm

@@ -10,7 +10,7 @@ from sagnet_rp.errors import UserError, about, first_few
 from sagnet_rp.experiments.report.building import Layout, make_tables
 from sagnet_rp.experiments.report.formats import WRITERS, Report
 from sagnet_rp.experiments.report.published import Published
-from sagnet_rp.experiments.report.results import Rule, StoredRun, find_runs, scored_later
+from sagnet_rp.experiments.report.results import Rule, StoredRun, as_ablation, find_runs, scored_later
 from sagnet_rp.files.figures import MAKER
 from sagnet_rp.files.formats import RECORD
 from sagnet_rp.files.writing import check_outputs, write_text
@@ -32,7 +32,10 @@ def report(
     side_by_side: bool = False,
     candidates: bool = True,
     names: Mapping[str, str] | None = None,
+    latex_names: bool = False,
     label: str | None = None,
+    caption: str | None = None,
+    ablation: bool = False,
     out: str | Path | Sequence[str | Path] = (),
     chart: str | Path | None = None,
 ) -> Report:
@@ -49,7 +52,10 @@ def report(
         side_by_side: Let runs with other backbones, input sizes or lengths share a table, labelled.
         candidates: Show each candidate's validation score.
         names: Display names of methods and columns.
+        latex_names: Take `names` as LaTeX, and do not escape them there.
         label: The LaTeX label.
+        caption: The LaTeX caption, as plain text.
+        ablation: Show each point of a grid as a row, instead of choosing among them.
         out: Files to write: .md, .tex, .csv or .json.
         chart: An image to draw: .png, .pdf or .svg.
     """
@@ -61,6 +67,7 @@ def report(
     runs = find_runs([Path(path).expanduser() for given in paths for path in several(given)])
     files = [_output("--out", path, SUFFIXES, runs, figures) for path in several(out)]
     image = _output("--chart", chart, CHARTS, runs, figures) if chart else None
+    runs = [*map(as_ablation, runs)] if ablation else runs
     runs += scored_later(runs)
     if not any(run.scores and not run.parsed.sweep.tuning_for for run in runs):
         raise UserError("found no finished run with a held-out domain")
@@ -76,7 +83,9 @@ def report(
     for number, table in enumerate(tables, 1):
         table.seen_in_tuning = [name for name in table.columns if name in marked]
         table.label = label and (f"{label}-{number}" if number > 1 else label)
-        table.show_candidates = candidates
+        table.show_candidates, table.caption = candidates, caption
+        table.latex_names = [*names.values()] if latex_names else []
+        table.headings |= {column: names[column] for column in table.columns if column in names}
     if figures:
         figures.add_to(tables)
     for path in files:

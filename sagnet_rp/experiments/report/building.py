@@ -1,10 +1,9 @@
 """From runs to tables: which runs share one, what its rows are called, and how they compare."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 
 from sagnet_rp.datasets.dataset import plain_name
 from sagnet_rp.errors import UserError, first_few
@@ -19,7 +18,7 @@ from sagnet_rp.experiments.report.results import (
     key_of,
     scored_unseen,
 )
-from sagnet_rp.experiments.report.table import Cell, Difference, Row, Trial, correct
+from sagnet_rp.experiments.report.table import Cell, Difference, Row, Trial, correct, mean_of
 from sagnet_rp.runs.result import counts_in_words
 from sagnet_rp.settings.loading import Tree
 
@@ -52,6 +51,7 @@ def make_tables(runs: Sequence[StoredRun], layout: Layout) -> list[Table]:
     groups = group((run for run in runs if run.scores), lambda run: _protocol(run, layout))
     parts = [part for members in groups for part in _by_images(members)]
     tables = [_table(part, columns, layout) for part in parts if (columns := _columns(part, layout))]
+    tables += _across_datasets(tables)
     if layout.baseline is not None and tables and not [table for table in tables if _compare(table, layout.baseline)]:
         labels = [*dict.fromkeys(row.label for table in tables for row in table.rows)]
         raise UserError(
@@ -91,15 +91,56 @@ def _table(runs: list[StoredRun], columns: list[str], layout: Layout) -> Table:
     if set(columns) < set(protocol["domains"]):
         notes.append(f"The mean is over {len(columns)} of the {len(protocol['domains'])} domains.")
     members = sorted(group(runs, lambda run: run.recipe), key=lambda members: members[0].result.method)
-    rows = []
+    rows: list[Row] = []
+    warnings: list[str] = []
     for alike, label in zip(members, _labels([alike[0] for alike in members], layout), strict=True):
-        rows.append(make_row(alike, label, columns, layout.rule, layout.metric, notes))
+        rows.append(make_row(alike, label, columns, layout.rule, layout.metric, warnings))
     if any(row.web_trained for row in rows):
         notes.append(WEB_TRAINED)
     for cells in zip(*([*row.cells.values(), row.mean] for row in rows), strict=True):
         _mark_best([cell for cell in cells if cell])
     headings = {column: layout.names[column] for column in columns if column in layout.names}
-    return Table(_title(runs, layout), protocol, layout.metric, layout.rule, columns, rows, notes, headings=headings)
+    table = Table(_title(runs, layout), protocol, layout.metric, layout.rule, columns, rows, notes, headings=headings)
+    table.dataset, table.warnings = (
+        min((run.result.dataset for run in runs if run.result.dataset), default=None),
+        warnings,
+    )
+    return table
+
+
+def _across_datasets(tables: list[Table]) -> Iterator[Table]:
+    """A column for each dataset, of the means over all its domains, where several share a backbone and a selection."""
+    alike = defaultdict(list)
+    for table in tables:
+        protocol = table.protocol
+        if (
+            table.dataset
+            and table.columns == protocol["domains"]
+            and not protocol["saw_targets"]
+            and not protocol["scored_on"]
+        ):
+            alike[key_of([protocol.get(name) for name in (*START, "data.size", "selection.rule")])].append(table)
+    for some in alike.values():
+        by_name = {str(table.dataset): table for table in sorted(some, key=lambda table: str(table.dataset))}
+        if not 1 < len(by_name) == len(some):
+            continue
+        rows = []
+        for label, row in {row.label: row for table in some for row in table.rows}.items():
+            means = {
+                name: next((one.mean for one in table.rows if one.label == label), None)
+                for name, table in by_name.items()
+            }
+            cells = {name: mean and Cell.of(mean.by_seed) for name, mean in means.items()}
+            rows.append(Row(label, row.method, cells, mean_of(cells.values()), web_trained=row.web_trained))
+        for column in zip(*([*row.cells.values(), row.mean] for row in rows), strict=True):
+            _mark_best([cell for cell in column if cell])
+        first, notes = some[0], ["Each cell is the mean over that dataset's held-out domains."]
+        notes += [WEB_TRAINED] if any(row.web_trained for row in rows) else []
+        title = f"Held-out {first.metric.replace('_', ' ')} (%) by dataset" + (
+            ", ORACLE selection" if first.selection == "oracle" else ""
+        )
+        protocol = first.protocol | {"domains": [*by_name], "data": None}
+        yield Table(title, protocol, first.metric, first.selection, [*by_name], rows, notes, mean_heading="Avg")
 
 
 def _most(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -184,6 +225,8 @@ def _title(runs: list[StoredRun], layout: Layout) -> str:
     what = f"Held-out {metric} (%)"
     if protocol["saw_targets"]:
         what = f"{metric.capitalize()} (%) after seeing the target's images"
+    if names := sorted({run.result.dataset for run in runs if run.result.dataset}):
+        what += f" on {names[0]}"
     if protocol["scored_on"]:
         what += f", scored on {protocol['scored_on']['name']}"
     varying = _varying([run.setup for run in runs])
@@ -201,6 +244,8 @@ def _take_steps(runs: list[StoredRun]) -> bool:
 
 def _statement(runs: list[StoredRun], rule: Rule) -> str:
     protocol = runs[0].protocol
+    if rule == "oracle" and all(run.result.last_step for run in runs):
+        return "Checkpoints: the last step. Settings: chosen by the fifth of the target that is not scored (oracle)."
     checkpoint = f"chosen by source validation ({protocol['selection.metric']})"
     statement = f"Checkpoints: {'the last step' if protocol['selection.rule'] == 'last_step' else checkpoint}."
     if tuned := [run for run in runs if run.result.probe and run.result.probe["scores"]]:
@@ -229,14 +274,15 @@ def make_row(
     winners = _choose(row, found, Judge(rule, metric, runs), notes) if first.parsed.sweep.grid else None
     for (column, target, seed), among in found.items():
         if run := among[0] if winners is None else winners.get((column, target, seed)):
-            picked[column][seed], values[column][seed] = run, run.scores[target][metric]
+            last_step = run.result.last_step if rule == "oracle" and not run.further else None
+            scores = last_step["target"] if last_step else run.scores
+            picked[column][seed], values[column][seed] = run, scores[target][metric]
             row.chosen += [] if winners is None else [{"column": column, "seed": seed, "settings": run.point}]
     for column in columns:
         row.cells[column] = cell = Cell.of(values[column])
         if cell:
             cell.warnings = [f"seed {n}: {text}" for n, run in picked[column].items() for text in run.result.warnings]
-    seeds = sorted(set.intersection(*(set(by_seed) for by_seed in values.values())))
-    row.mean = Cell.of({seed: fmean(by_seed[seed] for by_seed in values.values()) for seed in seeds})
+    row.mean = mean_of(row.cells.values())
     return row
 
 

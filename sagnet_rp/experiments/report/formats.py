@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from html import escape as escape_html
 from typing import TYPE_CHECKING
 
@@ -77,22 +78,33 @@ def latex(tables: Sequence[Figures]) -> str:
     def escape(text: str) -> str:
         return printable(text).translate(str.maketrans(LATEX)).replace("--", "-{}-")
 
+    def with_raw(text: str, names: Sequence[str]) -> str:
+        parts = (
+            re.split(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})", text) if names else [text]
+        )
+        return "".join(part if part in names else escape(part) for part in parts)
+
     def figure(text: str) -> str:
         return re.sub(r"-(?=\d)", "$-$", escape(text))
 
     lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide shrinks to fit."]
     for table in tables:
         for sheet in sheets_of(table, candidates=False):
-            header = " & ".join(map(escape, sheet.header)) + r" \\"
+            named = partial(with_raw, names=table.latex_names)
+            kept = len(sheet.notes) - sheet.remarks
+            caption = named(f"{sheet.title}. " + " ".join(sheet.notes[:kept]))
+            caption = escape(table.caption) if table.caption and sheet.kind == "scores" else caption
+            lines += [f"% {printable(remark)}" for remark in sheet.notes[kept:]]
+            header = " & ".join(map(named, sheet.header)) + r" \\"
             body = [
-                " & ".join([escape(name), *_cells(rest, figure, r"\textbf{%s}")]) + r" \\" for name, *rest in sheet.rows
+                " & ".join([named(name), *_cells(rest, figure, r"\textbf{%s}")]) + r" \\" for name, *rest in sheet.rows
             ]
             if sheet.kind == "scores" and (published := sum(row.published for row in table.rows)):
                 body.insert(-published, r"\midrule")
             lines += [
                 r"\begin{table}",
                 r"\centering",
-                rf"\caption{{{escape(f'{sheet.title}. ' + ' '.join(sheet.notes))}}}",
+                rf"\caption{{{caption}}}",
             ]
             if table.label:
                 lines.append(rf"\label{{{table.label}{'' if sheet.kind == 'scores' else f'-{sheet.kind}'}}}")

@@ -50,7 +50,12 @@ class Published:
         fitting = []
         for table in tables:
             protocol = table.protocol
-            if table.metric == "accuracy" and not protocol["saw_targets"] and not protocol["scored_on"]:
+            if (
+                table.metric == "accuracy"
+                and protocol["data"]
+                and not protocol["saw_targets"]
+                and not protocol["scored_on"]
+            ):
                 whole = protocol["domains"] if set(table.columns) < set(protocol["domains"]) else table.columns
                 fitting += [(table, columns) for columns in (table.columns, whole) if self._fits(columns)][-1:]
         self.require_fit(whole for _, whole in fitting)

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -139,6 +139,13 @@ def find_runs(paths: Sequence[Path]) -> list[StoredRun]:
     return sorted(runs, key=lambda run: (run.result.finished, run.path))
 
 
+def as_ablation(run: StoredRun) -> StoredRun:
+    """Its point of a grid is no candidate, but a row of its own."""
+    if run.parsed.sweep.draw is not None:
+        raise UserError(f"--ablation shows a grid, and {run.path} is a draw of a random search")
+    return replace(run, result=run.result.model_copy(update={"settings": run.result.settings | {"sweep.grid": []}}))
+
+
 def scored_later(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """Each of `runs` again, for every set of further scores that lies beside its result."""
     return [StoredRun(run.path, run.result, scores) for run in runs for scores in read_further_scores(run.path.parent)]
@@ -198,7 +205,7 @@ class Judge:
         """None where the runs that the rule needs are missing."""
         result = run.result
         if self.rule == "oracle":
-            return run.scores[target][self.metric]
+            return (result.last_step["aside"] if result.last_step else run.scores).get(target, {}).get(self.metric)
         if self.rule == "source_validation":
             return result.val_scores.get(result.selection_metric)
         held_out = self.held_out[key_of([run.point, result.seed, result.targets])]

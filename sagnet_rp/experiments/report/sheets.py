@@ -1,13 +1,16 @@
 """A table's figures as plain text, ready for any format, and as a chart."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from textwrap import fill
 from typing import NamedTuple
 
 from sagnet_rp.errors import first_few
 from sagnet_rp.experiments.report.results import STATEMENTS, key_of
-from sagnet_rp.experiments.report.table import Cell, Difference, Figures, Row, Trial
+from sagnet_rp.experiments.report.table import Cell, Difference, Figures, Row, Trial, mean_of
 from sagnet_rp.files.figures import new_figure, plain, save_figure
 
 MISSING = "missing"
@@ -24,17 +27,27 @@ class Sheet(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     notes: list[str]
+    remarks: int = 0
+    """How many of the last notes are about single runs."""
 
 
 def sheets_of(table: Figures, candidates: bool) -> list[Sheet]:
     """The scores, then the differences and the candidates where there are any."""
-    sheets = [scores_sheet(table), _differences_sheet(table), *([_candidates_sheet(table)] if candidates else [])]
+    sheets = [
+        scores_sheet(table),
+        _sources_sheet(table),
+        _differences_sheet(table),
+        *([_candidates_sheet(table)] if candidates else []),
+    ]
     return [sheet for sheet in sheets if sheet.rows]
 
 
 def scores_sheet(table: Figures) -> Sheet:
-    header = ["Method", *_headings(table), "Mean", "n"] + ([f"vs {table.baseline}"] if table.baseline else [])
-    notes = ["Mean ± standard deviation over n seeds.", *table.notes]
+    header = ["Method", *_headings(table), table.mean_heading, "n"] + (
+        [f"vs {table.baseline}"] if table.baseline else []
+    )
+    spread = "standard error, as DomainBed takes it," if _is_domainbed(table) else "standard deviation"
+    notes = [f"Mean ± {spread} over n seeds.", *table.notes]
     notes += ["The difference is paired by seed, with its 95% interval from two seeds on."] if table.baseline else []
     notes += _significance(table) + (["† Seen in tuning."] if table.seen_in_tuning else [])
     warnings = [
@@ -43,8 +56,28 @@ def scores_sheet(table: Figures) -> Sheet:
         for column, cell in row.cells.items()
         for text in (cell.warnings if cell else ())
     ]
-    notes += [f"‡ {first_few(warnings)}."] if warnings else []
-    return Sheet("scores", table.title, header, [_scores(row, table) for row in table.rows], notes)
+    remarks = [*table.warnings, *([f"‡ {first_few(warnings)}."] if warnings else [])]
+    return Sheet(
+        "scores", table.title, header, [_scores(row, table) for row in table.rows], notes + remarks, len(remarks)
+    )
+
+
+def _is_domainbed(table: Figures) -> bool:
+    return table.protocol.get("split") == "domainbed"
+
+
+def _sources_sheet(table: Figures) -> Sheet:
+    """Of a single-source table: the mean over each source's targets."""
+    sources = defaultdict(list)
+    for column in table.columns if table.protocol.get("single_source") else ():
+        sources[column.partition(" → ")[0]].append(column)
+    rows = [
+        replace(row, cells={name: mean_of(row.cells[c] for c in own) for name, own in sources.items()}, differences={})
+        for row in table.rows
+        if sources and not row.published
+    ]
+    sheet = scores_sheet(replace(table, columns=[*sources], rows=rows, notes=[], warnings=[]))
+    return sheet._replace(kind="sources", title=f"By source. {table.title}")
 
 
 def _headings(table: Figures) -> list[str]:
@@ -62,7 +95,10 @@ def _scores(row: Row, table: Figures) -> list[str]:
         if cell is None:
             return "-" if row.published else MISSING
         shown = f"{100 * cell.mean:.{table.published_digits if row.published else 1}f}"
-        shown += "" if cell.std is None else f" ± {100 * cell.std:.1f}"
+        scale = (
+            math.sqrt(cell.n - 1) / cell.n if cell.n and _is_domainbed(table) else 1
+        )  # the population's, over root n
+        shown += "" if cell.std is None else f" ± {100 * scale * cell.std:.1f}"
         shown += ("*" if gap and gap.significant else "") + ("‡" if cell.warnings else "")
         shown += f" (n={cell.n})" if cell.n and cell.n < n else ""
         return Bold(shown) if cell.best else shown
@@ -96,7 +132,7 @@ def _differences_sheet(table: Figures) -> Sheet:
             rows.append([row.label, *(_gap(gap, n) for gap in (*row.differences.values(), row.difference)), str(n)])
     notes = ["In points, paired by seed, ± half of the 95% interval, which is not corrected.", *_significance(table)]
     title = f"Differences from {table.baseline}. {table.title}"
-    return Sheet("differences", title, ["Method", *_headings(table), "Mean", "n"], rows, notes)
+    return Sheet("differences", title, ["Method", *_headings(table), table.mean_heading, "n"], rows, notes)
 
 
 def _candidates_sheet(table: Figures) -> Sheet:

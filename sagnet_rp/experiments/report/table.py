@@ -1,6 +1,6 @@
 """A table, its numbers, and their statistics over seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 from typing import Self
@@ -56,6 +56,13 @@ class Difference(Cell):
             else:
                 gap.p_value = float(2 * stdtr(gap.n - 1, -abs(gap.mean) * gap.n**0.5 / gap.std))
         return gap
+
+
+def mean_of(cells: Iterable[Cell | None]) -> Cell | None:
+    """Over the seeds that all of them have."""
+    values = [cell.by_seed if cell else {} for cell in cells]
+    seeds = sorted(set.intersection(*map(set, values)))
+    return Cell.of({seed: fmean(by_seed[seed] for by_seed in values) for seed in seeds})
 
 
 def correct(differences: Sequence[Difference]) -> int:
@@ -125,3 +132,10 @@ class Figures:
     """For LaTeX's references."""
     show_candidates: bool = True
     published_digits: int = 2
+    dataset: str | None = None
+    mean_heading: str = "Mean"
+    warnings: list[str] = field(default_factory=list)
+    """Of runs that are missing or repeated. They are no part of a caption."""
+    caption: str | None = None
+    latex_names: list[str] = field(default_factory=list)
+    """The display names that are LaTeX already."""
