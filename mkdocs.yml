@@ -31,40 +31,36 @@ plugins:
 
 nav:
   - Home: index.md
-  - Start here:
+  - Start:
+      - Installing: install.md
       - A table for a paper: tutorial-researcher.md
       - A model for a new site: tutorial-engineer.md
       - How it works: how-it-works.md
-  - Train:
-      - Training: training.md
-      - Configs: configs.md
+  - Guides:
       - Data: data.md
       - What is held out: held-out.md
-      - Your own Trainer: datamodules.md
+      - Configs: configs.md
+      - Training: training.md
       - Augmentation: augmentation.md
+      - Backbones: backbones.md
       - Methods: methods.md
-      - Foundation backbones: foundation.md
-      - Choosing a model: auto.md
+      - Your own method: algorithms.md
+      - Your own Trainer: datamodules.md
       - Sweeps and tables: sweeps.md
-      - Your own loss: algorithms.md
-      - Your own layer: layers.md
-  - Deploy:
-      - Using a model: deploy.md
-      - When to trust it: trust.md
-      - Unlabelled images: adaptation.md
-  - Measure:
-      - Results: results.md
-      - Speed: speed.md
-      - Shape bias: shape-bias.md
-      - Domain gap: domain-gap.md
-  - Style:
+      - Choosing a model: auto.md
+      - A new site: new-site.md
+      - Using and exporting: deploy.md
+      - Shape bias and domain gap: shape-bias.md
       - Style transfer: style-transfer.md
-      - Does projection help?: style-study.md
       - Random projection: random-projection.md
+  - Results:
+      - Accuracy: results.md
+      - Speed: speed.md
   - Reference:
       - Commands: reference/commands.md
       - Settings: reference/settings.md
       - Python API: reference/api.md
+      - The run folder: reference/run-folder.md
       - Limits: limits.md
       - Credits: credits.md
       - Changes: CHANGELOG.md

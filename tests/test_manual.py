@@ -6,9 +6,12 @@ import re
 import shlex
 import shutil
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from sagnet_rp.cli.main import main
 from sagnet_rp.cli.parsing import Parser
@@ -20,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 @pytest.fixture
 def follow(cli, tmp_path, monkeypatch):
-    """Runs a page's `bash` and `python` blocks, and saves those that open with a file's name.
+    """Runs a page's `bash` and `python` blocks.
 
     `sh` blocks install or download, and are left out. `shrink` has further flags for each command.
     """
@@ -29,9 +32,7 @@ def follow(cli, tmp_path, monkeypatch):
     def run(page, shrink):
         printed, names = [], {}
         for language, code in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S):
-            if file := re.match(r"# (\w+\.\w+)\n", code):
-                Path(file[1]).write_text(code)
-            elif language == "python":
+            if language == "python":
                 exec(code, names)
             elif language == "bash":
                 for line in code.replace("\\\n", "").splitlines():
@@ -55,6 +56,10 @@ def test_the_researchers_tutorial(follow, tiny, monkeypatch):
         shutil.copy(picture, stimuli / name)
     shrink = {"train": small, "sweep": small, "shape-bias": ["--stimuli", stimuli, "--size", 32]}
 
+    page = (ROOT / "docs/algorithms.md").read_text()
+    for name, language in {"my_vrex.py": "python", "my_vrex.yaml": "yaml"}.items():
+        Path(name).write_text(re.findall(f"```{language}\n(.*?)```", page, re.S)[0])
+
     printed, names = follow("docs/tutorial-researcher.md", shrink)
 
     assert "36 jobs" in printed  # the page's 48, with three domains instead of four
@@ -65,25 +70,28 @@ def test_the_researchers_tutorial(follow, tiny, monkeypatch):
     assert Path("runs/first/report.html").exists()
 
 
-def test_the_engineers_tutorial(follow, make_pictures):
+def test_the_engineers_tutorial(follow):
     pytest.importorskip("onnxscript")
-    make_pictures(Path("sites"), domains=("north", "south", "west", "new_site"), count=12)
-    Path("sites/new_site").rename("new_site")
-    shutil.copytree("new_site", "checked/new_site")
+    rng, classes = np.random.default_rng(0), ("red", "green", "blue")
+    for site, (number, name) in product(("sites/north", "sites/south", "sites/west", "new_site"), enumerate(classes)):
+        Path(site, name).mkdir(parents=True)
+        for n in range(70 if site == "new_site" else 12):
+            cells = rng.integers(0, 60, (4, 4, 3)) + 180 * np.eye(3)[number]
+            Image.fromarray(cells.astype(np.uint8)).resize((32, 32)).save(f"{site}/{name}/{n}.png")
+    Path("audit.csv").write_text(
+        "path,label\n" + "".join(f"{p},{p.parent.name}\n" for p in Path("new_site").glob("*/*"))
+    )
     small = ["--model.backbone", "test_resnet", "--model.weights", "random", "--data.size", 32]
 
     _, names = follow("docs/tutorial-engineer.md", {"auto": ["--candidates", "custom_dinov2", *small]})
 
     with Path("labels.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert len(rows) == len(names["found"].predictions) == 36
-    assert {"confidence", "unfamiliar", "abstained"} <= set(rows[0])
-    assert set(json.loads(Path("runs/model/auto.json").read_text())["estimate"]["by_domain"]) == {
-        "north",
-        "south",
-        "west",
-    }
-    for file in ("contact-sheet.png", "runs/model/report.html", "runs/adapted/export/model.onnx"):
+    accepted = [row["label"] == Path(row["path"]).parent.name for row in rows if row["abstained"] == "False"]
+    assert len(rows) == len(names["found"].predictions) == 210 and len(accepted) > 100 and np.mean(accepted) >= 0.95
+    assert len(json.loads(Path("runs/model/auto.json").read_text())["estimate"]["by_domain"]) == 3
+    assert "At new_site the accuracy is" in Path("runs/adapted/export/README.md").read_text()
+    for file in ("runs/model/auto-data.png", "audit/label.html", "runs/adapted/export/model.onnx"):
         assert Path(file).stat().st_size
 
 
@@ -102,7 +110,7 @@ def test_every_command_in_the_manual_has_real_flags_and_configs(monkeypatch, cap
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("studies/*/README.md")]
     text = "\n".join(page.read_text("utf-8") for page in pages).replace("\\\n", " ")
     lines = re.findall(r"^ *sagnet-rp (.*)", text.replace("python train.py", "sagnet-rp train"), re.M)
-    assert len(lines) > 50
+    assert len(lines) > 40
     for line in lines:
         with suppress(Parsed):
             main(shlex.split(re.sub(r"\$\{?\w+\}?", "erm", line), comments=True))

@@ -15,7 +15,7 @@ from sagnet_rp.settings.plugins import LogUniform
 class FACT(Algorithm):
     """Learns from each image and its Fourier mix. On each of the two it should agree with a teacher on the other.
 
-    That agreement is a KL divergence at `temperature`, whose `weight` ramps up over the first `warmup` of the run.
+    The two KL divergences, at `temperature`, each have a `weight` that ramps up over the first `warmup` of the run.
     """
 
     search: ClassVar = {"weight": LogUniform(0.2, 20)}
@@ -38,5 +38,5 @@ class FACT(Algorithm):
         logits, taught = network(both, labels=labels).logits, network.teacher(both).roll(len(pixels), 0)
         student, teacher = ((values / self.temperature).log_softmax(1) for values in (logits, taught))
         ramp = math.exp(-5 * max(0, 1 - batch.step / max(1, self.warmup * batch.steps)) ** 2)
-        agreement = kl_div(student, teacher, reduction="batchmean", log_target=True)
+        agreement = kl_div(student, teacher, reduction="sum", log_target=True) / len(pixels)
         return {"content": batch.cross_entropy(logits, labels), "fact": self.weight * ramp * agreement}

@@ -45,7 +45,7 @@ class DelayedPenalty(Algorithm):
 
     def __init__(self, weight: float, warmup: float, early: float) -> None:
         super().__init__()
-        self.weight, self.warmup, self.early = checked("weight", weight), checked("warmup", warmup), early
+        self.weight, self.warmup, self.early = checked("weight", weight), checked("warmup", warmup, 2), early
 
     def weight_at(self, step: int, steps: int) -> float:
         return self.weight if step >= round(self.warmup * steps) else self.early

@@ -11,7 +11,7 @@ from sagnet_rp.settings.plugins import Choice
 
 
 class SAGM(Algorithm):
-    """R(w) + R(w + `rho` g / |g| - `alpha` g), where g is the gradient of R at w, and is not differentiated."""
+    """The mean of R(w) and R(w + `rho` g / |g| - `alpha` g). g is R's gradient at w, and is not differentiated."""
 
     search: ClassVar = {"alpha": Choice(0.001, 0.0005)}
 
@@ -24,4 +24,5 @@ class SAGM(Algorithm):
         gradients = torch.autograd.grad(risk, own, retain_graph=True, materialize_grads=True)
         factor = self.rho / (nn.utils.get_total_norm(gradients) + 1e-12) - self.alpha
         moved = [w + factor * g for w, g in zip(own, gradients, strict=True)]
-        return {"content": risk, "sagm": batch.cross_entropy(network(batch.images, weights=moved).logits)}
+        uphill = batch.cross_entropy(network(batch.images, weights=moved).logits)
+        return {"content": risk, "sagm": (uphill - risk) / 2}

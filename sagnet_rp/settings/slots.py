@@ -209,6 +209,7 @@ def compose(pieces: Sequence[Piece], flags: Tree, inherit: Callable[[str], Tree]
     """`inherit` gives the preprocessing that comes with the starting weights. `name` is taken if it is true."""
     chosen, source = select(pieces), " + ".join(sorted(piece.name for piece in pieces))
     settings = _settings(chosen, flags, inherit, source)
+    check_probe(settings)
     if "method" in flags and not is_true(settings.method, settings):
         raise UserError(
             f"--method {settings.method}: these settings are {plain_name_of(settings)}; choose another name"
@@ -216,7 +217,6 @@ def compose(pieces: Sequence[Piece], flags: Tree, inherit: Callable[[str], Tree]
     if "method" not in flags:
         names = filter(None, chain([name], _names(chosen, settings), [plain_name_of(settings)]))
         settings = settings.model_copy(update={"method": next(name for name in names if is_true(name, settings))})
-    check_probe(settings)
     return settings
 
 

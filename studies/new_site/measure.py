@@ -17,6 +17,7 @@ from sagnet_rp.evaluation.bounds import exact_interval, safe_threshold
 from sagnet_rp.evaluation.calibration import read_calibration
 from sagnet_rp.evaluation.predictions import domain_scores, predictions_of
 from sagnet_rp.files.writing import write_csv, write_json
+from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluationData
 
@@ -83,7 +84,7 @@ def audits(*runs):
                     "interval_missed": fmean(not low <= 1 - wrong.mean() <= high for low, high in bounds),
                 }
             )
-        yield f"{data.dataset.root.name}/{site}", found
+        yield f"{data.dataset.root.name}/{site}/{read_result(RunFolder(run).result).method}", found
 
 
 if __name__ == "__main__":

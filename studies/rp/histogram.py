@@ -1,4 +1,4 @@
-"""Draw docs/images/rp-histogram.png, and print the kurtosis table of docs/random-projection.md.
+"""Draw docs/images/rp-histogram.png, and print each channel's median kurtosis.
 
 python -m studies.rp.histogram
 """

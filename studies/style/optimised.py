@@ -1,4 +1,4 @@
-"""Stylize by optimising the pixels, write studies/style/optimised.csv, and print the tables of docs/style-study.md.
+"""Stylize by optimising the pixels, write studies/style/optimised.csv, and print its tables.
 
 python -m studies.style.optimised runs/style     # keeps the images there, and resumes
 """

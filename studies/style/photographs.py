@@ -1,4 +1,4 @@
-"""The photographs that ship with scikit-image and scikit-learn. docs/style-transfer.md credits them."""
+"""The photographs that ship with scikit-image and scikit-learn. docs/credits.md credits them."""
 
 from PIL import Image
 from skimage import data

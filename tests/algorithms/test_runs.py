@@ -36,7 +36,8 @@ def test_an_overlay_is_its_method_alone_and_leaves_the_recipe_as_it_is(name):
     ours, erm = (run_settings(["custom", overlay]).protocol() for overlay in (name, "erm"))
     assert ours["method"] == name
     changed = {key.split(".")[0] for key in ours if ours[key] != erm.get(key)}
-    assert changed == {"method", "algorithm" if name in NAMES else "layers"}
+    frozen_norm = {"model", "optimizer"} if name == "miro" else set()  # which has rates of its own
+    assert changed == {"method", "algorithm" if name in NAMES else "layers"} | frozen_norm
 
 
 @pytest.mark.parametrize("name", ["sagnet", "sagnet_rp", "mixstyle", "efdmix", "dsu"])

@@ -3,7 +3,9 @@
 import copy
 import json
 from itertools import combinations
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -34,15 +36,17 @@ class Perceptron(nn.Sequential):
         return self[1](images.flatten(1)).tanh()
 
 
-def fit(backbone, algorithm, images, labels, **changes):
+def fit(backbone, algorithm, images, labels, pixels=None, **changes):
     sgd = {"name": "sgd", "lr": RATE, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
     chosen = {"optimizer": sgd, "trainer.max_steps": len(images), "model.freeze_norm": True}
     network = SagNet(backbone, sr=False, style_head=False)
-    module = TrainingModule(network, run_settings(["erm", chosen], changes), None, algorithm, SOURCES).double()
+    settings = run_settings(["erm", chosen], changes)
+    module = TrainingModule(network, settings, None, algorithm, SOURCES, preprocessing=pixels).double()
     batches = [(x, y, DOMAINS, number) for number, (x, y) in enumerate(zip(images, labels, strict=True))]
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(accelerator="cpu", max_steps=len(batches), enable_model_summary=False, **quiet)
     trainer.fit(module, DataLoader(batches, batch_size=None))
+    return module
 
 
 def descend(loss, parameters, rate=RATE):
@@ -223,3 +227,69 @@ def test_irm_refuses_one_image_a_source():
 def test_miro_freezes_batch_norm(asked):
     settings = run_settings(["pacs/erm", "cpu", asked])
     assert settings.model.freeze_norm and settings.optimizer.lr == 5e-5
+
+
+def gradients_of(model, x, y):
+    return torch.autograd.grad(cross_entropy(model(x), y), [*model.parameters()])
+
+
+def moved_by(model, steps):
+    other = copy.deepcopy(model)
+    apply((weight, weight.detach() + step) for weight, step in zip(other.parameters(), steps, strict=True))
+    return other
+
+
+def test_mldg_adds_the_gradient_after_a_fresh_adams_step(problem):
+    backbone, images, labels = problem
+    plain = copy.deepcopy(backbone)
+    for step, (x, y) in enumerate(zip(images, labels, strict=True)):
+        total = [0] * 4
+        for i in range(SOURCES):
+            own, other = i == DOMAINS, (i + 1 + step % 2) % SOURCES == DOMAINS
+            inner = copy.deepcopy(plain)
+            cross_entropy(inner(x[own]), y[own]).backward()
+            torch.optim.Adam(inner.parameters(), lr=RATE).step()
+            parts = zip(total, inner.parameters(), gradients_of(inner, x[other], y[other]), strict=True)
+            total = [so_far + (weight.grad + 0.7 * outer) / SOURCES for so_far, weight, outer in parts]
+        plain = moved_by(plain, [-RATE * gradient for gradient in total])
+    fit(backbone, algorithms.MLDG(weight=0.7), images, labels)
+    assert_same(backbone, plain)
+
+
+def test_sagm_averages_the_gradients_here_and_uphill(problem):
+    backbone, images, labels = problem
+    plain = copy.deepcopy(backbone)
+    for x, y in zip(images, labels, strict=True):
+        first = gradients_of(plain, x, y)
+        length = sum((g**2).sum() for g in first) ** 0.5
+        second = gradients_of(moved_by(plain, [0.2 * g / length - 0.03 * g for g in first]), x, y)
+        plain = moved_by(plain, [-RATE * (a + b) / 2 for a, b in zip(first, second, strict=True)])
+    fit(backbone, algorithms.SAGM(rho=0.2, alpha=0.03), images, labels)
+    assert_same(backbone, plain)
+
+
+def test_fact_matches_numpys_fourier_mix_and_a_plain_teacher(problem, monkeypatch):
+    backbone, _, labels = problem
+    pixels, partners = torch.rand(3, 18, 1, 2, 2).double(), torch.arange(18).roll(5)
+    shares = torch.rand(18, 1, 1, 1).double()
+    plain, teacher = copy.deepcopy(backbone), copy.deepcopy(backbone)
+    for step, (p, y) in enumerate(zip(pixels, labels, strict=True)):
+        spectra = np.fft.fft2(p.numpy())
+        amplitudes = (1 - shares.numpy()) * abs(spectra) + shares.numpy() * abs(spectra)[partners]
+        mixed = torch.tensor(np.fft.ifft2(amplitudes * np.exp(1j * np.angle(spectra))).real.clip(0, 1))
+        loss = 0
+        for seen, twin in [(p, mixed), (mixed, p)]:
+            logits, taught = plain((seen - 0.5) / 0.25), (teacher((twin - 0.5) / 0.25).detach() / 3).softmax(1)
+            divergence = (taught * (taught.log() - (logits / 3).log_softmax(1))).sum(1).mean()
+            loss += cross_entropy(logits, y) / 2 + 2 * np.exp(-5 * (1 - step / 3) ** 2) * divergence
+        apply(descend(loss, plain.parameters()))
+        share = [1, 0.5, 0.4][step]  # an equal average, until the decay asks for more
+        pairs = zip(teacher.parameters(), plain.parameters(), strict=True)
+        apply([(old, ((1 - share) * old + share * new).detach()) for old, new in pairs])
+
+    monkeypatch.setattr(torch, "randperm", lambda *_, **__: partners)
+    monkeypatch.setattr(torch, "rand_like", lambda _: shares)
+    fact, known = algorithms.FACT(decay=0.6, temperature=3, warmup=1), SimpleNamespace(mean=[0.5], std=[0.25])
+    module = fit(backbone, fact, (pixels - 0.5) / 0.25, labels, known)
+    assert_same(backbone, plain)
+    assert_same(module.teacher, teacher)

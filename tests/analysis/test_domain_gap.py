@@ -1,3 +1,4 @@
+import csv
 from collections import Counter
 from pathlib import Path
 
@@ -83,3 +84,12 @@ def test_bad_input_is_named(flags, message, cli, picture):
     outcome = cli("domain-gap", "timm:test_resnet", *flags.split())
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def test_the_embedding_is_a_figure_of_its_own_with_its_coordinates(cli, run, tmp_path):
+    flags = ["--projection=tsne", "--figure=svg", "--out", tmp_path / "gap"]
+    assert cli("domain-gap", run, *flags).status == 0
+    rows = [*csv.DictReader((tmp_path / "gap/tsne.csv").read_text().splitlines())]
+    assert len(rows) == len({(row["x"], row["y"]) for row in rows}) == 36
+    assert all(Path(row["path"]).parts[-3:-1] == (row["domain"], row["label"]) for row in rows)
+    assert all(word in (tmp_path / "gap/tsne.svg").read_text() for word in ("By class", "By domain", "horse", "grey"))

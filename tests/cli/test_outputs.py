@@ -87,7 +87,7 @@ def test_a_model_that_gives_nan_labels_nothing():
 
 def test_published_figures_may_have_columns_of_text():
     Path("paper.csv").write_text("method,backbone,art,photo,sketch,mean\nTheirs,ResNet-18,1,2,70.1,24.4\n")
-    assert report("run", published="paper.csv").tables[0].rows[-1].mean.mean == pytest.approx(0.701)
+    assert report("run", published="paper.csv").tables[0].rows[-1].cells["sketch"].mean == pytest.approx(0.701)
 
 
 def test_every_batch_counts_toward_the_limit(cli, tiny):

@@ -97,9 +97,10 @@ def test_bad_labels_are_named(cli, site):
 
 
 def test_the_sites_mean_is_removed_only_from_a_mix_of_classes(site):
-    photograph(Path("tinted"), "rgb" * 30, 90)
-    adapt("run", "tinted", out="mixed")
-    assert accuracy("run", "tinted") < 0.9 and accuracy("mixed", "tinted") > 0.95
+    photograph(Path("tinted"), "rgb" * 30, 35)
+    assert "mean was removed" in adapt("run", "tinted", out="mixed").steps[0]
+    before, after = (predict(run, "tinted").to_dataframe()[["p(r)", "p(g)", "p(b)"]] for run in ("run", "mixed"))
+    assert abs(after.mean() - 1 / 3).max() < abs(before.mean() - 1 / 3).max() / 2 and accuracy("mixed", "tinted") == 1
     assert "unchanged" in adapt("run", site / "g", out="single").steps[0]
     torch.testing.assert_close(load_model("single").state_dict(), load_model("run").state_dict())
 
@@ -126,7 +127,7 @@ def test_the_export_has_a_card_thresholds_and_a_checked_int8_model(site):
     )
     assert done.int8.images == 90 and done.int8.changed <= 3
     assert b"min_confidence" not in (done.folder / "model.int8.onnx").read_bytes()
-    page = (Path(__file__).parents[2] / "docs/trust.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/new-site.md").read_text()
     exec(re.findall("```python\n(.*?)```", page, re.DOTALL)[-1].replace("runs/adapted", "run"), names := {})
     model, found = load_model("run"), predict("run", site, max_error=0.05).predictions
     accepted = [names["accepts"](model(model.preprocessing(one.path)[None])[0].tolist(), 0.05) for one in found]

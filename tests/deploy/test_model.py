@@ -12,7 +12,7 @@ from PIL import Image
 from sagnet_rp import load_model
 
 PAGE = (Path(__file__).parents[2] / "docs/deploy.md").read_text()
-FUNCTIONS, OURS, TIMM, ONNX = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
+OURS, TIMM, ONNX = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
 WITHOUT_US = "import sys; sys.modules.update(sagnet_rp=None, datamodules=None)\n"
 SHOW = "\nimport json; print(json.dumps(dict(zip(classes, map(float, probabilities)))))"
 
@@ -41,16 +41,9 @@ def test_predict_gives_the_models_probabilities_and_names_bad_files(cli, folder,
     assert found[0]["label"] in cli("predict", "runs/first", "image.jpg").out
 
 
-@pytest.mark.usefixtures("undrawn")
-def test_the_pages_functions_run(folder, pictures, capsys):
-    shutil.copytree(pictures / "sketch", "new-site")
-    exec(FUNCTIONS, {})
-    assert "balanced_accuracy" in capsys.readouterr().out and Path("runs/new-site/export/model.safetensors").exists()
-
-
 def test_the_pages_programs_give_the_runs_prediction_from_a_file(cli, folder, capsys):
     expected = cli("predict", "runs/first", "image.jpg", "--json").json["predictions"][0]["probabilities"]
-    assert len(cli("export", "runs/first", "--json").json["files"]) == 3
+    assert len(cli("export", "runs/first", "--json").json["files"]) == 4
     assert "exists" in cli("export", "runs/first").err
     exec(OURS + SHOW, {})
     printed = [capsys.readouterr().out]

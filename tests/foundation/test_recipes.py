@@ -1,11 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
 import timm
 import torch
 
-from sagnet_rp import load_model, report
+from sagnet_rp import load_model
 from sagnet_rp.models.backbones import empty_backbone, exact_name
 from sagnet_rp.models.features import FrozenEncoder
 from sagnet_rp.models.text import text_anchor
@@ -68,15 +67,6 @@ def test_real_clip_gives_the_similarities_of_open_clip(shared):
         images = model.eval().encode_image(torch.stack([transform(Image.open(path)) for path in paths]), True)
         text = model.encode_text(open_clip.tokenize(["a photo of a night sky.", "a photo of a wave."]), True)
     torch.testing.assert_close(shared_space @ anchor.weight.T, 100 * images @ text.T, atol=1e-2, rtol=0)
-
-
-@pytest.mark.parametrize(("study", "count"), [("foundation", 5), ("lora", 4)])
-def test_the_page_shows_the_stored_results(study, count):
-    root = Path(__file__).parents[2]
-    tables = report(root / "studies" / study / "results").tables
-    rows = [row for table in tables for row in table.to_markdown().split("\n\n")[1].splitlines()[2:]]
-    page = (root / "docs/foundation.md").read_text()
-    assert len(rows) == count and all(row.replace("**", "") in page for row in rows)
 
 
 def test_only_whole_words_of_a_files_name_count():

@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 import torch
 from scipy.ndimage import affine_transform
+from torch.nn.functional import normalize
 
 from sagnet_rp import evaluate, export, load_model, predict, train
+from sagnet_rp.analysis.observer import open_model
+from sagnet_rp.datasets.benchmarks import CATEGORIES
 from sagnet_rp.errors import UserError
+from sagnet_rp.experiments.budget import _flops
 from sagnet_rp.loading.augment.turns import draw_turns, spread, turn
 from sagnet_rp.models.backbones import empty_backbone, pretrained_config
 from sagnet_rp.runs.config import run_settings
@@ -70,6 +74,21 @@ def test_zero_shot_needs_only_the_class_names(tiny, tiny_clip, vit_file, picture
     assert export(alone, format="safetensors").files[0].exists()
     with pytest.raises(UserError, match="needs a backbone with a text tower"):
         train("zero_shot", "dinov2")
+
+
+def test_a_zero_shot_models_shape_bias_is_read_through_the_16_names(tiny_clip, vit_file, tmp_path):
+    model = {"backbone": "test_vit", "weights": vit_file, "text.tower": tiny_clip[1]}
+    runs = [
+        train("zero_shot", model=model, data={"classes": names, "size": 32}, out=tmp_path / str(len(names)))
+        for names in (["owl", "hen"], sorted(CATEGORIES))
+    ]
+    images, observer = torch.randn(2, 3, 32, 32), open_model(str(runs[0].folder), torch.device("cpu"))
+    torch.testing.assert_close(*(normalize(model(images)) for model in (observer.module, load_model(runs[1]))))
+
+
+def test_the_work_of_a_transformer_is_counted():
+    """A ViT-B/16 takes 17.6 billion multiply-adds (Touvron et al. 2021)."""
+    assert _flops("vit_base_patch16_224", 224) == pytest.approx(2 * 17.6e9, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -80,8 +80,10 @@ def test_a_finished_run_exports_the_same_model(cli, stored):
 
 @pytest.mark.parametrize(("release", "name"), RUNS)
 def test_a_broken_run_resumes_to_the_same_weights(cli, stored, release, name):
-    has_improved = (release, name) == (FIRST, "custom")
-    command = ["train", "-c", f"broken/{name}/config.yaml"] if has_improved else WRITER.RESUMABLE[name]
+    command = WRITER.RESUMABLE[name]
+    if name == "custom":  # which has improved since
+        assert "with -c broken/custom/config.yaml" in cli(*command, "--out=broken/custom").err
+        command = ["train", "-c", "broken/custom/config.yaml"]
     outcome = cli(*command, f"--out=broken/{name}")
     assert outcome.status == 0 and "Resuming" in outcome.err, outcome.err
     runs = [Path(kind, name) for kind in ("broken", "whole")]

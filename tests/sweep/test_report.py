@@ -162,7 +162,7 @@ def test_a_reused_choice_must_be_the_one_that_wins(write, report):
         write("erm", "photo", seed, accuracy, val, settings={"optimizer.lr": lr} | marks)
     (table,) = report("--json").json["tables"]
     assert table["rows"][0]["cells"]["photo"]["by_seed"] == {"0": 0.6, "1": 0.7}
-    assert "seed 2: it did not run the settings that win on seed 0" in " ".join(table["notes"])
+    assert "seed 2: it did not run the settings that win on seed 0" in " ".join(table["warnings"])
 
 
 def test_backbones_stand_side_by_side_on_request(write, report):

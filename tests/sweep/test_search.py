@@ -36,7 +36,7 @@ def test_a_grid_or_a_range_can_belong_to_one_method(jobs):
         methods=["erm", "vrex", "coral"],
         search=2,
         grid={f"vrex:{WEIGHT}": [1, 2]},
-        ranges={"erm:model.dropout": "uniform:0:0.1", f"coral:{WEIGHT}": "none"},
+        ranges={"erm:model.dropout": "uniform:0:0.1", f"coral:{WEIGHT}": "none", "vrex:algorithm.args.warmup": "none"},
     )
     folders = ["erm/draw0", "erm/draw1", f"vrex/{WEIGHT}=1", f"vrex/{WEIGHT}=2", "coral"]
     assert [job.name for job in listed] == [f"{folder}/art/seed0" for folder in folders]

@@ -1,6 +1,8 @@
 import copy
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import timm
@@ -20,7 +22,7 @@ from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
 
 PAGE = (Path(__file__).parents[2] / "docs/algorithms.md").read_text()
-CLASS, NOTEBOOK = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
+CLASS, NOTEBOOK, _ = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
 SHORT = {"trainer": {"max_steps": 2}}
 
 
@@ -37,11 +39,12 @@ def page(tmp_path, monkeypatch):
     return Path("my_vrex.py")
 
 
-def test_the_pages_algorithm_trains_alike_from_a_file_and_from_a_notebook(cli, tiny, page):
+def test_the_pages_algorithm_trains_alike_from_a_file_and_from_a_notebook(cli, tiny, page, monkeypatch):
     assert len(CLASS.splitlines()) <= 20
     assert cli("train", "-c", "pacs/erm", "my_vrex.yaml", tiny, "--out=file", "--json").json["method"] == "my_vrex"
     assert EventAccumulator("file/tensorboard").Reload().Scalars("loss/variance")[0].value > 0
 
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # a notebook's has no file
     cell, notebook = NOTEBOOK.replace('"cpu"', repr(tiny)), {"__name__": "__main__"}
     exec(CLASS + cell, notebook)
     assert same_weights("file", notebook["run"])

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sagnet_rp import load_model
 from sagnet_rp.layers import DSU, Context, EFDMix, MixStyle
 
-PAGE = (Path(__file__).parents[2] / "docs/layers.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/algorithms.md").read_text()
 CONTEXT = Context(torch.zeros(6), torch.arange(3).repeat_interleave(2))
 PARTNERS = torch.tensor([2, 0, 5, 1, 3, 4])
 
@@ -71,7 +71,7 @@ def coral(tmp_path, monkeypatch):
     """The two files of the docs page, in the current folder."""
     monkeypatch.chdir(tmp_path)
     for name, language in (("coral.py", "python"), ("my_coral.yaml", "yaml")):
-        Path(name).write_text(re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1])
+        Path(name).write_text(re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[-1])
     return Path("coral.py")
 
 

@@ -122,7 +122,7 @@ def test_a_folder_of_other_files_is_not_overwritten(cli, tiny, tmp_path):
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(cli, tiny, tmp_path, monkeypatch):
     at_batch(monkeypatch, 2, lambda outputs: outputs.update(loss=outputs["loss"] * torch.nan))
     outcome = cli("train", "-c", tiny, "--trainer.log_every=100", "--out", tmp_path)
-    assert outcome.status == 2 and "no longer finite" in outcome.err and not (tmp_path / "result.json").exists()
+    assert outcome.status == 2 and "not finite" in outcome.err and not (tmp_path / "result.json").exists()
     last = torch.load(tmp_path / "checkpoints/last.ckpt")
     assert last["global_step"] == 2 and all(value.isfinite().all() for value in last["state_dict"].values())
 

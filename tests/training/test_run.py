@@ -127,7 +127,7 @@ def test_scores_agree_with_scikit_learn():
     assert [*domain_scores(confusion).values()] == pytest.approx(
         [*expected, f1_score(labels, predictions, average="macro")]
     )
-    assert summary_scores({"a": confusion, "b": torch.eye(5)})["worst_domain"] == pytest.approx(expected[0])
+    assert summary_scores({"a": confusion, "b": tally(labels, labels, 5)})["worst_domain"] == pytest.approx(expected[0])
 
 
 @pytest.mark.parametrize(

@@ -1,2 +1,0 @@
-base: pacs/clip
-model: {probe: {penalties: [1e9]}}

@@ -1,2 +1,0 @@
-base: pacs/clip
-model: {text: {enabled: false}}

@@ -1,2 +1,0 @@
-base: pacs/clip
-model: {text: {prompts: ["a photo of a {}."]}}

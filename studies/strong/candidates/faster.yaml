@@ -1,3 +1,0 @@
-# Three times the learning rate.
-base: augment.yaml
-optimizer: {lr: 3e-4}

@@ -1,2 +1,0 @@
-base: sr_augment.yaml
-model.dropout: 0

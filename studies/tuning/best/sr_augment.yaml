@@ -1,1 +1,0 @@
-base: [pacs/no_adversary, strong_augment]

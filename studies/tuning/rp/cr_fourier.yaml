@@ -1,2 +1,0 @@
-base: pacs/sagnet
-model.cr.rp: fast

@@ -1,2 +1,0 @@
-base: pacs/no_adversary
-model.sr.rp: fast
