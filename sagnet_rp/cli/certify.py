@@ -31,11 +31,12 @@ def main(argv: Sequence[str]) -> None:
         ]
         notes = [f"{one.cannot_tell} images that could not be told count as wrong."] if one.cannot_tell else []
         notes += [f"{one.dependent} images are left out, as another of their group counts."] if one.dependent else []
+        unmet = [promise for promise in one.promises if not promise.min_confidence]
+        notes += [f"{one.why_not(promise)}." for promise in unmet[-1:]]  # nor, then, any stricter rate
         notes += [
             f"--max-error {promise.max_error:g} accepts about {promise.coverage:.0%} of the images."
-            if promise.min_confidence
-            else f"{one.why_not(promise)}."
             for promise in one.promises
+            if promise.min_confidence
         ]
         print_table(["Class", "Right", "Accuracy %", "Interval"], rows, f"{run}: {one}", [*notes, ""])
     for lead in found.comparisons:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sagnet_rp.cli.output import percent, print_json, print_table
+from sagnet_rp.cli.output import percent, print_json, print_lines, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.files.progress import notice
 from sagnet_rp.runs.config import run_settings
@@ -35,6 +35,9 @@ def main(argv: Sequence[str]) -> None:
         score = f": {metric} {percent(run.val_scores[run.selection_metric])}%" if run.val_scores else ""
         notes = [f"{fit}{score}. Run folder: {run.folder}"]
         notes = [*counts_in_words(run.left_out, run.copies), *notes]
-        print_table(["Domain", "Images", "Accuracy %"], rows, f"{run.method}{data}, seed {run.seed}", notes)
+        if rows:
+            print_table(["Domain", "Images", "Accuracy %"], rows, f"{run.method}{data}, seed {run.seed}", notes)
+        else:
+            print_lines(*notes)
     for warning in run.warnings:
         notice(f"warning: {warning}.")
