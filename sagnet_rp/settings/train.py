@@ -202,9 +202,9 @@ class TrainSettings(Settings):
 
     def protocol(self) -> Tree:
         """The settings that decide the result, under their dotted names."""
-        unused = EXECUTION if self.model.tuning == "lora" else (*EXECUTION, "model.lora")
+        unused = [*EXECUTION] if self.model.tuning == "lora" else [*EXECUTION, "model.lora"]
         if self.model.is_frozen and not self.model.probe.views:
-            unused = (*unused, "data.augment")
+            unused.append("data.augment")
         asked = {"data.value_range": None} if self.data.value_range == self.data.measured_range else {}
         return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, unused)} | asked
 
