@@ -194,7 +194,8 @@ def _write_embedding(panels: Sequence["GapPanel"], sample: DomainSample, setting
 def embed_domains(observer: Observer, sample: DomainSample, batch_size: int, precision: str) -> Features:
     """Penultimate features `(N, D)` of each domain, under the model's evaluation preprocessing."""
     paths = [path for paths in sample.paths.values() for path in paths]
-    views = track(observer.preprocessing.views(paths, batch_size), observer.name, -(-len(paths) // batch_size))
+    batches = -(-len(paths) // observer.preprocessing.at_once(batch_size))
+    views = track(observer.preprocessing.views(paths, batch_size), observer.name, batches)
     features = observer.run(views, precision)[1].numpy()
     return dict(zip(sample.paths, np.split(features, len(sample.paths)), strict=True))
 

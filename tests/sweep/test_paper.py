@@ -48,6 +48,7 @@ def test_domainbeds_oracle_chooses_on_the_fifth_that_is_not_scored(write, report
         write("erm", "photo", seed, 0.99, settings=settings, split="domainbed", last_step=scores)
     spread = 100 * np.std([0.5, 0.6, 0.7]) / np.sqrt(3)
     assert f"60.0 ± {spread:.1f}" in report("--selection=oracle", "--format=markdown").out
+    assert "Mine (Oracle selection.)" in report("--selection=oracle", "--format=latex", "--caption=Mine").out
 
 
 def test_a_run_on_domainbeds_split_scores_its_last_step_too(cli, tiny, tmp_path):

@@ -93,7 +93,8 @@ def latex(tables: Sequence[Figures]) -> str:
             named = partial(with_raw, names=table.latex_names)
             kept = len(sheet.notes) - sheet.remarks
             caption = named(f"{sheet.title}. " + " ".join(sheet.notes[:kept]))
-            caption = escape(table.caption) if table.caption and sheet.kind == "scores" else caption
+            if table.caption and sheet.kind == "scores":
+                caption = escape(table.caption + (" (Oracle selection.)" if table.selection == "oracle" else ""))
             lines += [f"% {printable(remark)}" for remark in sheet.notes[kept:]]
             header = " & ".join(map(named, sheet.header)) + r" \\"
             body = [
