@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-BLOCK = 128
+SMOOTHED = 16  # images that a transformer's largest values are taken from
 FITTED = 64  # images that a CNN's ranges are taken from
 
 
@@ -27,32 +27,57 @@ class Int8Check:
 
 
 def quantise(source: Path, out: Path, images: Sequence[np.ndarray]) -> None:
-    """A transformer's activations have outliers, so each block of them gets a scale of its own as the model runs.
-    A CNN's get fixed ranges, from `images`.
-    """
+    """A transformer's activations get their ranges as the model runs. A CNN's get fixed ones, from `images`."""
     import onnx
     from onnxruntime import quantization
-    from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
     model = onnx.load(source)
     kinds = [node.op_type for node in model.graph.node]
-    with ExitStack() as stack:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
+        stack.callback(setattr, logging.root, "handlers", logging.root.handlers[:])  # it would configure the user's
         logging.disable(logging.WARNING)
+        file = Path(folder, "model.onnx")
         if kinds.count("MatMul") > kinds.count("Conv"):
-            config = DefaultWeightOnlyQuantConfig(BLOCK, is_symmetric=True, accuracy_level=4, bits=8)
-            (quantiser := MatMulNBitsQuantizer(model, algo_config=config)).process()
-            small = quantiser.model.model
+            _smooth(model, images[:SMOOTHED])
+            heads = [f"{node.name}_MatMul" for node in model.graph.node if node.op_type == "Gemm"]  # as it renames them
+            quantization.quantize_dynamic(model, file, ["MatMul"], per_channel=True, nodes_to_exclude=heads)
         else:
             feeds = ({"images": image[None]} for image in images[:FITTED])
             reader: Any = SimpleNamespace(get_next=lambda: next(feeds, None))
-            file = Path(stack.enter_context(TemporaryDirectory()), "model.onnx")
             options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
             quantization.quantize_static(source, file, reader, **options)
-            small = onnx.load(file)
+        small = onnx.load(file)
     notes = {note.key: note.value for note in model.metadata_props if note.key != "certificate"}
     onnx.helper.set_model_props(small, notes)
     out.write_bytes(small.SerializeToString())
+
+
+def _smooth(model: Any, images: Sequence[np.ndarray]) -> None:
+    """A few channels of a transformer are far larger than the rest, and would take all of the 8 bits. So each product
+    x W becomes (x / s) (s W), where s is the root of the channel's largest x over its largest W (Xiao et al. 2023).
+    """
+    import onnxruntime
+    from onnx import helper, numpy_helper
+
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    products = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    largest: dict[str, Any] = dict.fromkeys((node.input[0] for node in products), 1e-5)
+    graph.output.extend(map(helper.make_empty_tensor_value_info, largest))
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    del graph.output[1:], graph.value_info[:]
+    for image in images:
+        for name, values in zip(largest, session.run([*largest], {"images": image[None]}), strict=True):
+            largest[name] = np.maximum(largest[name], abs(values).reshape(-1, values.shape[-1]).max(0))
+    for node in products:
+        name, weight = node.output[0], numpy_helper.to_array(weights[node.input[1]])
+        scales = np.sqrt(largest[node.input[0]] / abs(weight).max(1).clip(1e-5))
+        new = {f"{name}.factors": 1 / scales, f"{name}.weight": scales[:, None] * weight}
+        graph.initializer.extend(numpy_helper.from_array(values, key) for key, values in new.items())
+        scaling = helper.make_node("Mul", [node.input[0], f"{name}.factors"], [f"{name}.input"])
+        graph.node.insert([*graph.node].index(node), scaling)
+        node.input[:] = [f"{name}.input", f"{name}.weight"]
 
 
 def run_onnx(file: Path, images: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:

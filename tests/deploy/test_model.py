@@ -1,5 +1,6 @@
 import csv
 import json
+import logging
 import re
 import shutil
 import subprocess
@@ -7,9 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
+from torch import nn
 
 from sagnet_rp import load_model
+from sagnet_rp.deploy.quantising import quantise
 
 PAGE = (Path(__file__).parents[2] / "docs/deploy.md").read_text()
 OURS, TIMM, ONNX = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
@@ -66,3 +70,17 @@ def test_timm_follows_the_runs_architecture_and_preprocessing(cli, tiny, folder,
     exec(OURS, ours := {})
     exec(TIMM, theirs := {})
     assert theirs["probabilities"].tolist() == pytest.approx(ours["probabilities"].tolist(), abs=1e-6)
+
+
+def test_int8_survives_a_transformers_outlying_channels(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    torch.manual_seed(0)
+    network, images = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 4)).eval(), torch.randn(8, 5, 32)
+    network[0].weight.data[0] *= 300
+    network[1].weight.data[:, 0] /= 300
+    torch.onnx.export(network, (images[:1],), tmp_path / "a.onnx", input_names=["images"], external_data=False)
+    handlers = logging.root.handlers[:]
+    quantise(tmp_path / "a.onnx", tmp_path / "b.onnx", [*images.numpy()])
+    (found,) = onnxruntime.InferenceSession(tmp_path / "b.onnx").run(None, {"images": images[:1].numpy()})
+    torch.testing.assert_close(torch.from_numpy(found), network(images[:1]), atol=0.03, rtol=0)
+    assert b"MatMulInteger" in (tmp_path / "b.onnx").read_bytes() and logging.root.handlers == handlers
