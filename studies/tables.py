@@ -13,8 +13,9 @@ from sagnet_rp import report
 STUDIES = Path(__file__).parent
 ROOT = STUDIES.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/speed.md"]
-BLOCK = re.compile(r"(<!-- table: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+BLOCK = re.compile(r"(<!-- table: (\w+)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 METHODS = {"erm": "Plain training (ERM)", "sagnet": "SagNet", "sagnet_rp": "SagNet with RP"}
+SHAPE = "Shape bias, ImageNet head"
 PUBLISHED = {"erm": "ERM", "sagnet": "SagNet"}
 
 
@@ -41,34 +42,32 @@ def reported(study, baseline=None):
 
 
 def quarter_runs(method):
-    """Each run's measures, in the order of targets and seeds."""
-    return [
-        {
+    """Each run's measures, by its target and seed."""
+    return {
+        file.parts[-3:-1]: {
             "Accuracy": 100 * fmean(read(file)["target_accuracy"].values()),
-            "Shape bias, ImageNet head": 100 * read(file.with_name("shape-bias.json"))[0]["shape_bias"],
+            SHAPE: 100 * read(file.with_name("shape-bias.json"))[0]["shape_bias"],
             "Shape bias, triplets": 100 * read(file.with_name("shape-bias-triplet.json"))[0]["shape_bias"],
             "A-distance x 100": 100 * read(file.with_name("domain-gap.json"))[0]["a_distance"],
         }
         for file in sorted(STUDIES.glob(f"quarter/{method}/*/*/result.json"))
-    ]
+    }
 
 
-def quarter_mean(method, measure):
-    return f"{fmean(run[measure] for run in quarter_runs(method)):.1f}"
+def in_common(methods, measure):
+    """Each method's values, on the runs that all of these methods have."""
+    runs = [*map(quarter_runs, methods)]
+    return [[own[key][measure] for key in runs[0] if all(key in other for other in runs)] for own in runs]
 
 
 def headline():
     paper = {row["method"]: row["mean"] for row in read_rows(ROOT / "configs/published/pacs.csv")}
-    rows = [
-        [
-            name,
-            quarter_mean(method, "Accuracy"),
-            paper.get(PUBLISHED.get(method), "not run"),
-            quarter_mean(method, "Shape bias, ImageNet head"),
-        ]
-        for method, name in METHODS.items()
-    ]
-    return table(["ResNet-18 on PACS", "Ours, 500 steps", "The paper, 2,000 steps", "Shape bias"], rows)
+    rows, shared = [], zip(in_common(METHODS, "Accuracy"), in_common(METHODS, SHAPE), strict=True)
+    for (method, name), measures in zip(METHODS.items(), shared, strict=True):
+        (own,) = in_common([method], "Accuracy")
+        whole = f"{fmean(own):.1f}" if len(own) == 4 else "-"
+        rows.append([name, whole, paper.get(PUBLISHED.get(method), "-"), *(f"{fmean(one):.1f}" for one in measures)])
+    return table(["ResNet-18 on PACS", "Four domains", "The paper", "Art and cartoon", "Shape bias of those"], rows)
 
 
 def quarter():
@@ -77,13 +76,11 @@ def quarter():
 
 
 def paired():
-    rows = []
-    for measure in quarter_runs("erm")[0]:
-        rows.append([measure])
-        for pair in [("sagnet", "erm"), ("sagnet_rp", "erm"), ("sagnet_rp", "sagnet")]:
-            first, second = ([run[measure] for run in quarter_runs(method)] for method in pair)
-            low, high = ttest_rel(first, second).confidence_interval()
-            rows[-1].append(f"{(low + high) / 2:+z.1f} ({low:+z.1f} to {high:+z.1f})")
+    pairs, rows = [("sagnet", "erm"), ("sagnet_rp", "erm"), ("sagnet_rp", "sagnet")], []
+    for measure in quarter_runs("erm")["cartoon", "seed0"]:
+        intervals = [ttest_rel(*in_common(pair, measure)).confidence_interval() for pair in pairs]
+        rows.append([measure, *(f"{(low + high) / 2:+z.1f} ({low:+z.1f} to {high:+z.1f})" for low, high in intervals)])
+    rows.append(["Pairs", *(len(in_common(pair, SHAPE)[0]) for pair in pairs)])
     return table(["Measure", "SagNet minus ERM", "With RP, minus ERM", "With RP, minus SagNet"], rows)
 
 
@@ -94,8 +91,15 @@ def shape():
         for name, found in zip(names, read("shape_bias/shape-bias.json"), strict=True)
     ]
     for method, name in METHODS.items():
-        biases = [run["Shape bias, ImageNet head"] for run in quarter_runs(method)]
-        rows.append([name, "imagenet_head", f"{fmean(biases):.1f}", f"{min(biases):.1f} to {max(biases):.1f}"])
+        (biases,) = in_common([method], SHAPE)
+        rows.append(
+            [
+                f"{name}, {len(biases)} runs",
+                "imagenet_head",
+                f"{fmean(biases):.1f}",
+                f"{min(biases):.1f} to {max(biases):.1f}",
+            ]
+        )
     return table(["Observer", "Readout", "Shape bias", "Interval or range"], rows)
 
 
@@ -161,7 +165,8 @@ def student():
 def style():
     scores, rows = ["dino", "edges", "texture", "colour"], {}
     for row in read_rows(STUDIES / "style/optimised.csv"):
-        rows.setdefault(f"{row['kind'].capitalize()} styles: {row['variant']}", []).append(row)
+        variant = re.sub(r", (\w+)$", r" with RP's `\1`", row["variant"])
+        rows.setdefault(f"{row['kind'].capitalize()} styles: {variant}", []).append(row)
     means = [[name, *(f"{fmean(float(row[key]) for row in own):.2f}" for key in scores)] for name, own in rows.items()]
     return table(["Setting", "Content: DINOv2", "Content: edges", "Style: texture", "Style: colour"], sorted(means))
 
