@@ -70,6 +70,8 @@ class RunResult(BaseModel):
     """A benchmark's name, or that of the folder or CSV."""
     last_step: dict[str, dict[str, dict[str, float]]] | None = None
     """With DomainBed's split: the last model's scores on each `target`, and on the part that is set `aside`."""
+    steps: dict[int, dict[str, dict[str, float]]] = {}
+    """In a search on DomainBed's split: the targets' scores at each validated step."""
     broken_files: list[str] = []
     """Those that `data.broken` skipped or tolerated."""
     warnings: list[str] = []

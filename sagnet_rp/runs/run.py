@@ -38,6 +38,7 @@ class RunFolder:
         self.last = path / "checkpoints" / "last.ckpt"
         self.selected = path / SELECTED
         self.features = path / "checkpoints" / "features.ckpt"
+        self.steps = path / "checkpoints" / "steps"
 
     @classmethod
     def of(cls, run: str | PathLike[str]) -> Self:

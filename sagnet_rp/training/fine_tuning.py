@@ -11,6 +11,7 @@ from sagnet_rp.datasets.splits import Split, members_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.evaluation.predictions import predictions_of
 from sagnet_rp.files.progress import notice
+from sagnet_rp.files.tensors import load_tensors
 from sagnet_rp.hardware import describe, pick_precision
 from sagnet_rp.loading.batches import TrainingBatches
 from sagnet_rp.models.backbones import classifier_prefixes, size_arguments
@@ -54,7 +55,9 @@ class FineTuning(Stage):
         if settings.adaptation:
             unlabelled = UnlabelledBatches(split, batches, settings.adaptation.per_batch, self.setup.teacher, device)
         average = make_average(module.kept, settings, batches)
-        selection = Selection(module.kept, ValidationImages(model, split.val, precision), split, settings, average)
+        steps = folder.steps if split.kind == "domainbed" and settings.sweep.grid else None
+        logits_of = ValidationImages(model, split.val, precision)
+        selection = Selection(module.kept, logits_of, split, settings, average, steps)
         resume = ResumePoint(folder.last, settings.trainer.save_every, self.started)
         callbacks: list[Callback | None] = [
             FiniteGuard(),
@@ -78,7 +81,11 @@ class FineTuning(Stage):
         self.facts["clipped_share"] = module.adversary.clipped_share if module.adversary else None
         if split.kind == "domainbed":
             spare, weights = copy.deepcopy(model), plain_weights(average.average if average else module.kept)
-            self.last = lambda: self._plain(spare, weights, start)
+            self.last = lambda: self._plain(copy.deepcopy(spare), weights, start)
+            self.steps = (
+                (int(file.stem), self._plain(copy.deepcopy(spare), load_tensors(file), start))
+                for file in folder.steps.glob("[0-9]*.ckpt")
+            )
         return self._plain(model, selection.best["weights"], start)
 
     def module_for(self, model: Classifier, split: Split) -> TrainingModule:

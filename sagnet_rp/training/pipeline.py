@@ -1,6 +1,7 @@
 """Every run: open the data, split it, build the model, apply the stages, predict the targets, write the folder."""
 
 import platform
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -111,6 +112,7 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
             notice(f"Restored {folder.selected} from {folder.last.name}.")
         else:
             write_json(folder.result, (result := _result(plan, model, stages[-1])).model_dump())
+            shutil.rmtree(folder.steps, ignore_errors=True)
             for logger in plan.loggers:
                 scores = {f"target_accuracy/{name}": share for name, share in result.target_accuracy.items()}
                 logger.log_metrics(
@@ -161,6 +163,7 @@ def _result(plan: RunPlan, model: Classifier, last: Stage) -> RunResult:
         else None,
         "dataset": settings.data.name or plan.dataset.root.resolve().name,
         "last_step": _last_step(plan, last, model, target) if split.kind == "domainbed" else None,
+        "steps": {step: _target_scores(predictions_of(one, target.samples)) for step, one in last.steps},
         "broken_files": plan.broken,
         "warnings": warnings,
     }
@@ -177,7 +180,11 @@ def _last_step(plan: RunPlan, last: Stage, chosen: Classifier, target: Predictio
     model = last.last() if last.last and not is_chosen else chosen
     tables = {"target": target if is_chosen else predictions_of(model, target.samples, "Scoring the last step")}
     tables["aside"] = predictions_of(model, aside, "Scoring the last step")
-    return {part: result_scores({}, table.tallies())["target_scores"] for part, table in tables.items()}
+    return {part: _target_scores(table) for part, table in tables.items()}
+
+
+def _target_scores(table: Predictions) -> Tree:
+    return dict(result_scores({}, table.tallies())["target_scores"])
 
 
 def warnings_before(settings: TrainSettings) -> list[str]:

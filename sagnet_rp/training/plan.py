@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -99,6 +99,8 @@ class Stage:
         self.started = time.monotonic()
         self.last: Callable[[], Classifier] | None = None
         """Gives the model of the last step, where that may not be the chosen one."""
+        self.steps: Iterable[tuple[int, Classifier]] = ()
+        """The model of each validated step, where a search may choose the step later."""
         self.facts: Tree = {}
         """The keys of `result.json` that only the stage knows."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +17,7 @@ from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.datasets.splits import ByDomain, Split, members_of
 from sagnet_rp.evaluation.predictions import domain_scores, labels_of, predictions_of, summary_scores, tally
 from sagnet_rp.files.progress import notice
+from sagnet_rp.files.tensors import save_tensors
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.classifier import Classifier, plain_weights
 from sagnet_rp.runs.trainer import StepCallback
@@ -51,9 +53,11 @@ class Selection(StepCallback):
         split: Split,
         settings: TrainSettings,
         average: WeightAverage | None = None,
+        steps: Path | None = None,
     ) -> None:
+        """The folder `steps` gets the weights of every candidate."""
         self.backbone, self.logits_of, self.split = backbone, logits_of, split
-        self.settings, self.average = settings, average
+        self.settings, self.average, self.steps = settings, average, steps
         self.best: dict[str, Any] = {"score": -math.inf}
 
     def after_step(self, trainer: Trainer, module: Any, outputs: Any, batch: Any) -> None:
@@ -74,6 +78,8 @@ class Selection(StepCallback):
         for logger in trainer.loggers:
             logger.log_metrics(scores, self.step)
         if trainer.is_global_zero:
+            if self.steps and is_candidate:
+                save_tensors(plain_weights(backbone), self.steps / f"{self.step}.ckpt")
             kept = ", kept" if self.best.get("step") == self.step else ""
             metric = self.settings.selection.metric.replace("_", " ")
             notice(f"Step {self.step}/{trainer.max_steps}: validation {metric} {100 * score:.1f}%{kept}")

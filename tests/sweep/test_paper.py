@@ -60,6 +60,32 @@ def test_a_run_on_domainbeds_split_scores_its_last_step_too(cli, tiny, tmp_path)
     assert json.loads((tmp_path / "a/result.json").read_text())["dataset"].startswith("pictures")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_leaving_a_source_out_chooses_the_step_with_the_draw(write, report, seed):
+    scores, steps = np.random.default_rng(seed).uniform(size=(2, 4, 3)), [300, 600, 1200]  # draws, domains, steps
+    for (draw, rate), (number, domain) in product(enumerate([0.1, 0.2]), enumerate(DOMAINS)):
+        settings = {"optimizer.lr": rate, "sweep.grid": ["optimizer.lr"], "data.split": "domainbed"}
+        settings["sweep.tuning_for"] = [] if domain == "sketch" else ["sketch"]
+        by_step = {step: {domain: {"accuracy": score}} for step, score in zip(steps, scores[draw, number], strict=True)}
+        sources = [name for name in DOMAINS[:3] if name != domain]
+        write("erm", domain, 0, 0.5, sources=sources, settings=settings, split="domainbed", steps=by_step)
+    (table,) = report("--selection=leave_source_out", "--json").json["tables"]
+    assert table["rows"][0]["cells"]["sketch"]["mean"] == scores[:, 3].ravel()[scores[:, :3].mean(1).argmax()]
+    assert "Checkpoints: chosen by leaving one source out." in report("--selection=leave_source_out").out
+    assert report("--json").json["tables"][0]["rows"][0]["cells"]["sketch"]["mean"] == 0.5
+
+
+def test_a_search_on_domainbeds_split_scores_every_validated_step(cli, tiny, tmp_path):
+    flags = ["train", "-c", "erm", tiny, "--data.split=domainbed", "--optimizer.lr=0.5", "--json"]
+    flags += ["--optimizer.schedule=constant", "--trainer.val_every=2", "--selection.rule=last_step"]
+    (marks := tmp_path / "marks.yaml").write_text("sweep: {grid: [optimizer.lr]}")
+    found = cli(*flags[:4], marks, *flags[4:], "--trainer.max_steps=6", "--out", tmp_path / "a").json
+    shorter = {str(n): cli(*flags, f"--trainer.max_steps={n}", "--out", tmp_path / str(n)).json for n in (2, 4, 6)}
+    assert found["steps"] == {step: run["target_scores"] for step, run in shorter.items()}
+    assert len({str(scores) for scores in found["steps"].values()}) > 1
+    assert not shorter["6"]["steps"] and not (tmp_path / "a/checkpoints/steps").exists()
+
+
 def test_captions_latex_names_and_warnings(write, report, tmp_path):
     write("erm", "photo", 0, 0.5, warnings=["near chance"])
     write("sagnet", "photo", 0, 0.7)

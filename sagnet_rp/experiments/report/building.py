@@ -248,6 +248,9 @@ def _statement(runs: list[StoredRun], rule: Rule) -> str:
         return "Checkpoints: the last step. Settings: chosen by the fifth of the target that is not scored (oracle)."
     checkpoint = f"chosen by source validation ({protocol['selection.metric']})"
     statement = f"Checkpoints: {'the last step' if protocol['selection.rule'] == 'last_step' else checkpoint}."
+    if rule == "leave_source_out" and any(stepped := [bool(run.result.steps) and not run.further for run in runs]):
+        others = "" if all(stepped) else f" Runs that scored no steps: {statement.removeprefix('Checkpoints: ')}"
+        statement = f"Checkpoints: chosen by {STATEMENTS[rule]}.{others}"
     if tuned := [run for run in runs if run.result.probe and run.result.probe["scores"]]:
         way = STATEMENTS["leave_source_out" if len(tuned[0].result.sources) > 1 else "source_validation"]
         statement = f"A probe's penalty: chosen by {way}." + (f" {statement}" if _take_steps(runs) else "")
@@ -271,12 +274,11 @@ def make_row(
     picked: dict[str, dict[int, StoredRun]] = {column: {} for column in columns}
     values: dict[str, dict[int, float]] = {column: {} for column in columns}
     found = {place: among for place, among in sorted(_by_place(runs, notes).items()) if place[0] in picked}
-    winners = _choose(row, found, Judge(rule, metric, runs), notes) if first.parsed.sweep.grid else None
+    judge = Judge(rule, metric, runs)
+    winners = _choose(row, found, judge, notes) if first.parsed.sweep.grid else None
     for (column, target, seed), among in found.items():
         if run := among[0] if winners is None else winners.get((column, target, seed)):
-            last_step = run.result.last_step if rule == "oracle" and not run.further else None
-            scores = last_step["target"] if last_step else run.scores
-            picked[column][seed], values[column][seed] = run, scores[target][metric]
+            picked[column][seed], values[column][seed] = run, judge.shown(run)[target][metric]
             row.chosen += [] if winners is None else [{"column": column, "seed": seed, "settings": run.point}]
     for column in columns:
         row.cells[column] = cell = Cell.of(values[column])

@@ -195,11 +195,33 @@ class Judge:
 
     def __init__(self, rule: Rule, metric: str, runs: Iterable[StoredRun]) -> None:
         self.rule, self.metric = rule, metric
-        self.held_out: dict[str, dict[str, float]] = defaultdict(dict)
+        self.tuning: dict[str, list[StoredRun]] = defaultdict(list)
         for run in runs:
             if tuned_for := run.parsed.sweep.tuning_for:
-                scores = {source: scores[metric] for source, scores in run.scores.items()}
-                self.held_out[key_of([run.point, run.result.seed, tuned_for])] |= scores
+                self.tuning[key_of([run.point, run.result.seed, tuned_for])].append(run)
+
+    def _tuning_of(self, run: StoredRun) -> list[StoredRun]:
+        seed = run.result.seed if run.parsed.sweep.chosen_on is None else run.parsed.sweep.chosen_on
+        return self.tuning[key_of([run.point, seed, run.result.targets])]
+
+    def _held_out(self, run: StoredRun, step: int | None) -> float | None:
+        tables = [one.scores if step is None else one.result.steps[step] for one in self._tuning_of(run)]
+        scores = {source: own[self.metric] for table in tables for source, own in table.items()}
+        return fmean(scores.values()) if sorted(scores) == run.result.sources else None
+
+    def step(self, run: StoredRun) -> int | None:
+        """The step at which the held-out sources score best, where all these runs have scored their steps."""
+        if self.rule != "leave_source_out" or run.further:
+            return None
+        steps = sorted({*run.result.steps}.intersection(*(one.result.steps for one in self._tuning_of(run))))
+        scores = {step: score for step in steps if (score := self._held_out(run, step)) is not None}
+        return first_best(scores) if scores else None
+
+    def shown(self, run: StoredRun) -> dict[str, dict[str, float]]:
+        """The targets' scores, at the step that the rule takes."""
+        if self.rule == "oracle" and run.result.last_step and not run.further:
+            return run.result.last_step["target"]
+        return run.scores if (step := self.step(run)) is None else run.result.steps[step]
 
     def score(self, run: StoredRun, target: str) -> float | None:
         """None where the runs that the rule needs are missing."""
@@ -208,8 +230,7 @@ class Judge:
             return (result.last_step["aside"] if result.last_step else run.scores).get(target, {}).get(self.metric)
         if self.rule == "source_validation":
             return result.val_scores.get(result.selection_metric)
-        held_out = self.held_out[key_of([run.point, result.seed, result.targets])]
-        return fmean(held_out.values()) if sorted(held_out) == result.sources else None
+        return self._held_out(run, self.step(run))
 
     def winner(self, candidates: Sequence[StoredRun], target: str) -> StoredRun | None:
         """A tie goes to the earliest draw."""
