@@ -16,6 +16,7 @@ import torch
 
 SMOOTHED = 16  # images that a transformer's largest values are taken from
 FITTED = 64  # images that a CNN's ranges are taken from
+WEIGHTS = {"per_channel": True, "reduce_range": True}  # with all 8 bits, sums overflow on a processor without VNNI
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,11 @@ def quantise(source: Path, out: Path, images: Sequence[np.ndarray]) -> None:
         if kinds.count("MatMul") > kinds.count("Conv"):
             _smooth(model, images[:SMOOTHED])
             heads = [f"{node.name}_MatMul" for node in model.graph.node if node.op_type == "Gemm"]  # as it renames them
-            quantization.quantize_dynamic(model, file, ["MatMul"], per_channel=True, nodes_to_exclude=heads)
+            quantization.quantize_dynamic(model, file, ["MatMul"], nodes_to_exclude=heads, **WEIGHTS)
         else:
             feeds = ({"images": image[None]} for image in images[:FITTED])
             reader: Any = SimpleNamespace(get_next=lambda: next(feeds, None))
-            options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
-            quantization.quantize_static(source, file, reader, **options)
+            quantization.quantize_static(source, file, reader, activation_type=quantization.QuantType.QUInt8, **WEIGHTS)
         small = onnx.load(file)
     notes = {note.key: note.value for note in model.metadata_props if note.key != "certificate"}
     onnx.helper.set_model_props(small, notes)

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, Self
 
@@ -57,6 +58,7 @@ class TrainingModule(LightningModule):
             network, self.layers, self.hooks, self.teacher, preprocessing, self.algorithm.second_order
         )
         self.ascent: Ascent | None = None
+        _unstride_narrow_convolutions(self)
         self.to(memory_format=torch.channels_last)
         self.train()
         if settings.trainer.compile:
@@ -187,6 +189,20 @@ class TrainingModule(LightningModule):
         optimizer = make_optimizer(self.settings, self.network, self.layers, self.algorithm, self.adversary)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(self.settings, step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _unstride_narrow_convolutions(module: nn.Module) -> None:
+    """With AVX2, oneDNN writes past its buffer in the weight gradient of a strided 1 x 1 convolution of fewer than 8
+    channels, if they come last. Skipping the pixels beforehand computes the same.
+    """
+    for conv in (part for part in module.modules() if isinstance(part, nn.Conv2d)):
+        if conv.kernel_size == (1, 1) != conv.stride and conv.padding == (0, 0) and conv.weight.shape[1] < 8:
+            conv.register_forward_pre_hook(partial(_skip_pixels, conv.stride))
+            conv.stride = (1, 1)
+
+
+def _skip_pixels(stride: tuple[int, ...], conv: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
 
 
 def _checked(losses: object, algorithm: Algorithm) -> dict[str, Tensor]:
