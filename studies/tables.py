@@ -149,11 +149,9 @@ def audits():
     for labels in sorted({one["labels"] for site in found.values() for one in site}):
         own = {name: [one for one in site if one["labels"] == labels] for name, site in found.items()}
         worst = [max(one[key] for site in own.values() for one in site) for key in ("broken", "interval_missed")]
-        accepted = [own[name][0]["accepted"] for name in ("pacs/sketch/zero_shot", "pacs/sketch/siglip2")]
+        accepted = [own[name][0]["accepted"] for name in ("pacs/sketch/clip", "pacs/sketch/siglip2")]
         rows.append([labels, *map(percent, [*worst, *accepted])])
-    return table(
-        ["Labels", "Promises broken", "Intervals missed", "Accepted, zero-shot CLIP B/32", "Accepted, SigLIP 2"], rows
-    )
+    return table(["Labels", "Promises broken", "Intervals missed", "Accepted, CLIP B/32", "Accepted, SigLIP 2"], rows)
 
 
 def student():
