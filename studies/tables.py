@@ -163,7 +163,7 @@ def student():
 def style():
     scores, rows = ["dino", "edges", "texture", "colour"], {}
     for row in read_rows(STUDIES / "style/optimised.csv"):
-        variant = re.sub(r", (\w+)$", r" with RP's `\1`", row["variant"])
+        variant = re.sub(r", (\w+)$", r" with RP's `\1`", row["variant"].replace("released", "adain"))
         rows.setdefault(f"{row['kind'].capitalize()} styles: {variant}", []).append(row)
     means = [[name, *(f"{fmean(float(row[key]) for row in own):.2f}" for key in scores)] for name, own in rows.items()]
     return table(["Setting", "Content: DINOv2", "Content: edges", "Style: texture", "Style: colour"], sorted(means))
