@@ -184,7 +184,7 @@ def _last_step(plan: RunPlan, last: Stage, chosen: Classifier, target: Predictio
 
 
 def _target_scores(table: Predictions) -> Tree:
-    return dict(result_scores({}, table.tallies())["target_scores"])
+    return {domain: domain_scores(counts) for domain, counts in table.tallies().items()}
 
 
 def warnings_before(settings: TrainSettings) -> list[str]:

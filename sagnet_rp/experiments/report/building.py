@@ -247,10 +247,13 @@ def _statement(runs: list[StoredRun], rule: Rule) -> str:
     if rule == "oracle" and all(run.result.last_step for run in runs):
         return "Checkpoints: the last step. Settings: chosen by the fifth of the target that is not scored (oracle)."
     checkpoint = f"chosen by source validation ({protocol['selection.metric']})"
-    statement = f"Checkpoints: {'the last step' if protocol['selection.rule'] == 'last_step' else checkpoint}."
+    if protocol["selection.rule"] == "last_step":
+        checkpoint = "the last step"
     if rule == "leave_source_out" and any(stepped := [bool(run.result.steps) and not run.further for run in runs]):
-        others = "" if all(stepped) else f" Runs that scored no steps: {statement.removeprefix('Checkpoints: ')}"
-        statement = f"Checkpoints: chosen by {STATEMENTS[rule]}.{others}"
+        checkpoint = f"chosen by {STATEMENTS[rule]}" + (
+            "" if all(stepped) else f". Runs that scored no steps: {checkpoint}"
+        )
+    statement = f"Checkpoints: {checkpoint}."
     if tuned := [run for run in runs if run.result.probe and run.result.probe["scores"]]:
         way = STATEMENTS["leave_source_out" if len(tuned[0].result.sources) > 1 else "source_validation"]
         statement = f"A probe's penalty: chosen by {way}." + (f" {statement}" if _take_steps(runs) else "")
