@@ -37,7 +37,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
     rounds = [{name: seconds(call, device) for name, call in calls.items()} for _ in range(ROUNDS)]
     theirs, plain, fast = (median(times[name] for times in rounds) for name in calls)
 
-    detail = f"{plain:.2f} s against {theirs:.2f} s"
+    detail = f"{plain:.3g} s against {theirs:.3g} s"
     yield Row("plain AdaIN: faster than textbook", theirs / plain, at_least=GOALS[precision], detail=detail)
     yield Row("with fast RP, end to end: time added", 100 * (fast / plain - 1), "%", at_most=15)
     yield from _rp_alone(method, pair, plain)
@@ -50,5 +50,5 @@ def _rp_alone(method: Any, pair: tuple[Tensor, Tensor], plain: float) -> Iterato
     for preset in ("fast", "paper", "adain"):
         call = partial(match, content, style, method.matcher, RandomProjection.preset(preset).eval())
         first, warm = seconds(call, content.device), median_seconds(call, content.device, repeats=1, warmup=0)
-        detail = f"{warm:.3f} s; first call {first:.3f} s"
+        detail = f"{warm:.3g} s; first call {first:.3g} s"
         yield Row(f"RP alone, {preset}: share of plain AdaIN's time", 100 * warm / plain, "%", detail=detail)

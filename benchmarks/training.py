@@ -18,7 +18,7 @@ SOURCES = ("art_painting", "cartoon", "photo")
 
 def run(device: torch.device, precision: str) -> Iterator[Row]:
     root, on_cpu = shared("data/pacs"), device.type == "cpu"
-    sources, steps = [next(root.rglob(name)) for name in SOURCES], 1 if on_cpu else 100
+    sources, steps = [next(root.rglob(name)) for name in SOURCES], 1 if on_cpu else 20
     changes = {"data.root": root, "data.target": "sketch", "trainer.device": str(device)}
     changes["trainer.precision"] = precision
 
@@ -36,7 +36,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         yield ratio("SagNet step with RP over without", projected, ours, at_most=1.1)
 
         with Contender(textbook, sources, device, False) as baseline:
-            ours, theirs = race([sagnet, baseline], 3, steps)
+            ours, theirs = race([sagnet, baseline], 3, 1 if on_cpu else 100)  # its workers load between turns
         goal = (7 if precision == "bf16" else 3) if on_cpu else None
         yield ratio("textbook step over ours", theirs, ours, at_least=goal)
         yield ratio("our peak memory over the textbook's", sagnet.last.peak_gb, baseline.last.peak_gb, "GB", at_most=1)

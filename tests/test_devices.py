@@ -1,11 +1,12 @@
-"""A training step on a simulated GPU: no tensor is on the wrong device, and the host never waits for the device."""
+"""A training step on a simulated GPU and on a real one: no tensor is on the wrong device, and the host never waits."""
 
 import pytest
 import torch
+from pytorch_lightning import Callback
 
 from benchmarks.operations import work_of_a_batch
 from benchmarks.simulated_gpu import GPU, DeviceMix, simulated_gpu, work_of_a_step
-from sagnet_rp import train
+from sagnet_rp import load_model, train
 from sagnet_rp.algorithms.base import Algorithm
 from sagnet_rp.loading.batches import TrainingBatches
 from sagnet_rp.runs.config import run_settings
@@ -46,17 +47,39 @@ def step(tiny, tmp_path):
     return work
 
 
-@pytest.mark.parametrize("config", one_config_of_each_kind())
-def test_a_step_of_every_shipped_config_stays_on_the_device(step, config, request):
-    shipped, small = run_settings([config]), {"model.text.enabled": False}
-    if shipped.data.augment.start_size:
+@pytest.fixture(params=one_config_of_each_kind())
+def shipped(request):
+    """A config's name, and the settings that make it small."""
+    settings, small = run_settings([request.param]), {"model.text.enabled": False}
+    if settings.data.augment.start_size:
         small["data.augment.start_size"] = 32  # the size of the tiny images
-    if shipped.model.backbone.startswith("vit"):
+    if settings.model.backbone.startswith("vit"):
         small["model.backbone"] = "test_vit"
-    if shipped.adaptation and shipped.adaptation.teacher:
+    if settings.adaptation and settings.adaptation.teacher:
         small["adaptation.teacher"] = str(request.getfixturevalue("tiny_run"))
-    work = step(config, **small)
+    return request.param, small
+
+
+def test_a_step_of_every_shipped_config_stays_on_the_device(step, shipped):
+    work = step(shipped[0], **shipped[1])
     assert work.waits == [] and work.operations["convolution"] > 0
+
+
+class NoWaitInTheSecondStep(Callback):
+    def on_train_batch_end(self, trainer, *args):
+        torch.cuda.set_sync_debug_mode("error" if trainer.global_step == 1 else "default")
+
+    def on_exception(self, *args):
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_every_shipped_config_trains_on_a_real_gpu_without_waiting(tiny, tmp_path, shipped, precision):
+    trainer = {"device": "auto", "precision": precision, "callbacks": [NoWaitInTheSecondStep]}
+    run = train(shipped[0], tiny, SHORT, {"data": {"name": None}}, trainer=trainer, out=tmp_path, **shipped[1])
+    assert run.hardware == torch.cuda.get_device_name()
+    assert load_model(run)(torch.zeros(1, 3, 32, 32)).isfinite().all()
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from filelock import FileLock
 from sagnet_rp import load_model
 from sagnet_rp.training.module import TrainingModule
 
+EXACT_GPU = ["--trainer.device=cuda", "--trainer.deterministic=true"]
+
 
 class PowerCut(BaseException):
     pass
@@ -54,6 +56,10 @@ def cut(outputs=None):
         (["-c", "pacs/sagnet_rp", "strong_augment"], [3]),
         (["-c", "pacs/dsu", "--average.kind=ema", "--average.start=0.2", "--average.norm_batches=1"], [4]),
         (["-c", "pacs/sagnet_rp_paper", "--data.cache=none", "--data.workers=1"], [2]),
+        *(
+            pytest.param(["-c", config, *EXACT_GPU, f"--trainer.precision={precision}"], [3], marks=pytest.mark.cuda)
+            for config, precision in [("pacs/sagnet_rp", "auto"), ("pacs/sagnet", "fp16"), ("pacs/efdmix", "float32")]
+        ),
     ],
 )
 def test_resume_is_exact(cli, tiny, tmp_path, flags, batches):
