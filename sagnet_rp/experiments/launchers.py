@@ -7,9 +7,11 @@ import time
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack, redirect_stderr, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,14 @@ from sagnet_rp.errors import UserError, describe
 from sagnet_rp.experiments.jobs import Job
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.runs.config import write_config
+from sagnet_rp.settings.names import METHODS
+from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.pipeline import run_plan
 from sagnet_rp.training.plan import RunPlan
 
 NO_SMALL_CACHES = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 CONFIG, LOG = "job.yaml", "log.txt"
+WORKER = "sagnet_rp.cli.worker"
 TETHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py"))]
 Outcomes = Generator[tuple[Job, str | None], None, None]
 """Jobs as they end, each with its error, or None. Closing it ends the jobs that are left."""
@@ -38,13 +43,61 @@ def start(
     folder: Path, device: str | None = None, variables: Mapping[str, str] | None = None
 ) -> subprocess.Popen[bytes]:
     """Train by the folder's `job.yaml`, into its `log.txt`. The job ends when the process's `stdin` is closed."""
-    command = [*TETHER, sys.executable, "-m", "sagnet_rp", "train", f"--config={folder / CONFIG}"]
-    command += [f"--trainer.device={device}"] if device else []
+    return _tethered(["sagnet_rp", *_arguments(folder, device)], folder, variables or {})
+
+
+def _arguments(folder: Path, device: str | None) -> list[str]:
+    return ["train", f"--config={folder / CONFIG}", *([f"--trainer.device={device}"] if device else [])]
+
+
+def _tethered(module: list[str], folder: Path, variables: Mapping[str, str], *pipes: int) -> subprocess.Popen[bytes]:
     with (folder / LOG).open("ab") as log:
-        environment = {**os.environ, **(variables or {})}
         return subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+            [*TETHER, sys.executable, "-m", *module],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env={**os.environ, **variables},
+            pass_fds=pipes,
+            start_new_session=True,
         )
+
+
+class Seat:
+    """Runs one job at a time. Its process stays for the next, since on a GPU a start takes longer than a short job."""
+
+    def __init__(self, device: str | None, variables: Mapping[str, str]) -> None:
+        self.device, self.variables = device, variables
+        self.process: subprocess.Popen[bytes] | None = None
+        self.pipe: Connection | None = None
+
+    def begin(self, job: Job) -> None:
+        folder, alone = _prepared(job), needs_own_process(job.settings)
+        if alone or not self.pipe or self.status() is not None:
+            _vacate(self)
+        if alone:
+            self.process = start(folder, self.device, self.variables)
+            return
+        if not self.pipe:
+            self.pipe, theirs = Pipe()
+            with theirs:
+                self.process = _tethered([WORKER, str(theirs.fileno())], folder, self.variables, theirs.fileno())
+        self.pipe.send((_arguments(folder, self.device), folder / LOG))
+
+    def status(self) -> int | None:
+        """The job's exit status, once it has one."""
+        assert self.process
+        with suppress(EOFError, ConnectionError):
+            if self.pipe and self.pipe.poll() and self.pipe.recv():
+                return 0
+        return self.process.poll()
+
+
+def needs_own_process(settings: TrainSettings) -> bool:
+    """Users' classes, loggers and compiled graphs may leave state behind, and DDP starts its command again."""
+    trainer, names = settings.trainer, [layer.class_name for layer in settings.layers.values()]
+    own_code = settings.algorithm.class_name not in METHODS or not all(n.startswith("sagnet_rp.") for n in names)
+    return bool(own_code or trainer.loggers or trainer.callbacks or trainer.compile or settings.processes > 1)
 
 
 def error_of(folder: Path, status: int) -> str | None:
@@ -98,26 +151,27 @@ def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
     device = pick_device(trainer.device)
     spreads = device.type == "cuda" and device.index is None and trainer.devices == 1
     places: list[str | None] = [f"cuda:{n}" for n in range(torch.cuda.device_count())] if spreads else [None]
-    free = places * min(per_device, len(jobs))
     variables = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // (len(places) * per_device)))}
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # a job finds the modules that we found
     if device.type == "cpu":  # a GPU waits on small allocations, which those caches speed up
         variables |= compact_heap_variables()
-    queue = deque(jobs)
-    running: dict[subprocess.Popen[bytes], tuple[Job, str | None]] = {}
+    queue, seats = deque(jobs), [Seat(place, variables) for place in places * min(per_device, len(jobs))]
+    running: dict[Seat, Job] = {}
     try:
         while queue or running:
-            while queue and free:
-                job, place = queue.popleft(), free.pop(0)
-                running[start(_prepared(job), place, variables)] = job, place
+            for seat in [seat for seat in seats if seat not in running]:
+                if queue:
+                    running[seat] = queue.popleft()
+                    seat.begin(running[seat])
+                else:
+                    _vacate(seat)
             time.sleep(0.05)
-            for child in [child for child in running if child.poll() is not None]:
-                job, place = running.pop(child)
-                _cut(child)
-                free.append(place)
-                yield job, error_of(job.folder, child.returncode)
+            for seat, job in [*running.items()]:
+                if (status := seat.status()) is not None:
+                    del running[seat]
+                    yield job, error_of(job.folder, status)
     finally:
-        _cut(*running)
+        _vacate(*seats)
 
 
 def check_submittable(jobs: Sequence[Job]) -> None:
@@ -173,12 +227,17 @@ def _prepared(job: Job) -> Path:
     return job.folder
 
 
-def _cut(*children: subprocess.Popen[bytes]) -> None:
-    for child in children:
-        assert child.stdin
-        child.stdin.close()
-    for child in children:
-        child.wait()
+def _vacate(*seats: Seat) -> None:
+    """End their processes, all at once."""
+    for seat in seats:
+        if seat.process and seat.process.stdin:
+            seat.process.stdin.close()
+    for seat in seats:
+        if seat.process:
+            seat.process.wait()
+        if seat.pipe:
+            seat.pipe.close()
+        seat.process = seat.pipe = None
 
 
 def compact_heap_variables() -> dict[str, str]:

@@ -15,7 +15,7 @@ GRACE_SECONDS = 2
 
 
 def main(command: list[str]) -> int:
-    job, ended, cut = subprocess.Popen(command, stdin=subprocess.DEVNULL), Event(), Event()
+    job, ended, cut = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False), Event(), Event()
 
     def watch() -> None:
         os.read(0, 1)

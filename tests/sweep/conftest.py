@@ -62,4 +62,5 @@ def in_process(monkeypatch):
             return Ended(main(["train", f"--config={folder / launchers.CONFIG}"]))
 
     monkeypatch.setattr(launchers, "start", start)
+    monkeypatch.setattr(launchers, "needs_own_process", lambda settings: True)
     return started

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
+import sagnet_rp
 from sagnet_rp.experiments import launchers
+from sagnet_rp.runs.config import run_settings
 
 TRAINING = """
 import os, signal, subprocess, sys, time
@@ -48,12 +50,11 @@ def stand_in(tmp_path, monkeypatch):
     )
     (package / "__main__.py").write_text(TRAINING)
     monkeypatch.chdir(package.parent)
+    monkeypatch.setattr(launchers, "needs_own_process", lambda settings: True)
 
 
 @pytest.fixture
 def job(tiny, tmp_path):
-    import sagnet_rp
-
     return sagnet_rp.sweep(tiny, out=tmp_path / "s", seeds=0, targets="art", dry_run=True).jobs[0]
 
 
@@ -76,6 +77,56 @@ def test_a_job_on_a_cpu_starts_with_a_compact_heap(stand_in, job, monkeypatch, d
     monkeypatch.setattr(launchers, "pick_device", lambda _: torch.device(device))
     assert [*launchers.run_beside([job], 1)] == [(job, None)]
     assert (job.folder / launchers.LOG).read_text() == f"{ours}glibc.malloc.arena_max=2"
+
+
+@pytest.fixture
+def processes(monkeypatch):
+    """The modules that the sweep has started, and their processes."""
+    started, tethered = [], launchers._tethered
+
+    def watched(module, *rest):
+        started.append((module[0], tethered(module, *rest)))
+        return started[-1][1]
+
+    monkeypatch.setattr(launchers, "_tethered", watched)
+    return started
+
+
+def test_jobs_share_a_process_until_one_fails_and_end_as_they_would_alone(tiny, tmp_path, processes):
+    methods = [{"method": "wild", "optimizer.lr": 1e30}, "dann", "sagnet_rp", "mixstyle"]
+    found = sagnet_rp.sweep("pacs/erm", tiny, methods=methods, seeds=0, targets="art", out=tmp_path / "s")
+    assert [*found.failures] == ["wild/art/seed0"] and "error: " in found.failures["wild/art/seed0"]
+    assert [module for module, _ in processes] == [launchers.WORKER] * 2
+    assert all(process.poll() is not None for _, process in processes)
+    for job in found.jobs[1:]:
+        assert (job.folder / launchers.LOG).read_text().count("Training into") == 1
+        alone = sagnet_rp.train(job.folder / launchers.CONFIG, out=tmp_path / job.name)
+        weights = (sagnet_rp.load_model(run).state_dict() for run in (job.folder, alone))
+        torch.testing.assert_close(*weights, rtol=0, atol=1e-6)
+
+
+def test_an_interrupted_sweep_ends_a_shared_process(tiny, tmp_path, monkeypatch, processes):
+    record = tmp_path / "erm/art/seed0/run.json"
+    interrupting(monkeypatch, record.exists, lambda: signal.default_int_handler(signal.SIGINT, None))
+    with pytest.raises(KeyboardInterrupt):
+        sagnet_rp.sweep("pacs/erm", tiny, seeds=0, targets="art", out=tmp_path, trainer={"max_steps": 10**6})
+    eventually(lambda: subprocess.run(["pgrep", "-g", str(processes[0][1].pid), "-r", "RSD"]).returncode == 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "alone"),
+    [
+        ({"algorithm": "sagnet_rp.algorithms.CORAL"}, False),
+        ({"algorithm": "mine.py:Loss"}, True),
+        ({"layers.mine": {"class": "mine.Noise", "strides": 4}}, True),
+        ({"trainer.loggers": ["pytorch_lightning.loggers.WandbLogger"]}, True),
+        ({"trainer.callbacks": ["mine.Watch"]}, True),
+        ({"trainer.compile": True}, True),
+        ({"trainer.devices": 2}, True),
+    ],
+)
+def test_what_may_leave_state_behind_gets_its_own_process(changes, alone):
+    assert launchers.needs_own_process(run_settings(["pacs/mixstyle"], changes)) == alone
 
 
 def interrupting(monkeypatch, when, action):
