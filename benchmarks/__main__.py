@@ -38,10 +38,10 @@ def main() -> None:
             for row in benchmarks[name](device, precision):
                 print(f"  {row.name:<58}{row.value:>9.3g} {row.unit:<4}{row.verdict:<18}{row.detail}", flush=True)
                 rows.setdefault(name, []).append(asdict(row))
+                if args.out:
+                    write_json(args.out, {"machine": machine, "torch": torch.__version__, "benchmarks": rows})
         except (MissingInput, UserError) as error:
             print(f"  not run: {error}")
-        if args.out:
-            write_json(args.out, {"machine": machine, "torch": torch.__version__, "benchmarks": rows})
 
 
 if __name__ == "__main__":

@@ -72,6 +72,7 @@ def _batches(folder: Path, device: torch.device) -> Iterator[tuple[Tensor, Tenso
         drop_last=True,
         num_workers=workers,
         persistent_workers=workers > 0,
+        multiprocessing_context="fork" if workers else None,  # spawned, as this process is, each would import torch
     )
     for epoch in repeat(loader):
         yield from epoch
