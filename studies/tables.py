@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from itertools import groupby, permutations
 from pathlib import Path
 from statistics import fmean
 
@@ -12,7 +13,7 @@ from sagnet_rp import report
 
 STUDIES = Path(__file__).parent
 ROOT = STUDIES.parent
-PAGES = [ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/speed.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/speed.md", STUDIES / "cells/README.md"]
 BLOCK = re.compile(r"(<!-- table: (\w+)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 METHODS = {"erm": "Plain training (ERM)", "sagnet": "SagNet", "sagnet_rp": "SagNet with RP"}
 SHAPE = "Shape bias, ImageNet head"
@@ -21,6 +22,10 @@ PUBLISHED = {"erm": "ERM", "sagnet": "SagNet"}
 
 def read(path):
     return json.loads((STUDIES / path).read_text("utf-8"))
+
+
+def read_lines(path):
+    return [*map(json.loads, (STUDIES / path).read_text("utf-8").splitlines())]
 
 
 def read_rows(path):
@@ -36,12 +41,12 @@ def table(header, rows):
     return "\n".join([lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:]])
 
 
-def reported(study, baseline=None):
+def reported(study, baseline=None, **options):
     """`report`'s own first table."""
-    return report(STUDIES / study, baseline=baseline).tables[0].to_markdown().split("\n\n")[1]
+    return report(STUDIES / study, baseline=baseline, **options).tables[0].to_markdown().split("\n\n")[1]
 
 
-def quarter_runs(method):
+def paper_runs(method):
     """Each run's measures, by its target and seed."""
     return {
         file.parts[-3:-1]: {
@@ -50,38 +55,55 @@ def quarter_runs(method):
             "Shape bias, triplets": 100 * read(file.with_name("shape-bias-triplet.json"))[0]["shape_bias"],
             "A-distance x 100": 100 * read(file.with_name("domain-gap.json"))[0]["a_distance"],
         }
-        for file in sorted(STUDIES.glob(f"quarter/{method}/*/*/result.json"))
+        for file in sorted(STUDIES.glob(f"paper/{method}/*/*/result.json"))
     }
 
 
-def in_common(methods, measure):
-    """Each method's values, on the runs that all of these methods have."""
-    runs = [*map(quarter_runs, methods)]
-    return [[own[key][measure] for key in runs[0] if all(key in other for other in runs)] for own in runs]
+def measured(method, measure):
+    return [measures[measure] for measures in paper_runs(method).values()]
 
 
 def headline():
-    paper = {row["method"]: row["mean"] for row in read_rows(ROOT / "configs/published/pacs.csv")}
-    rows, shared = [], zip(in_common(METHODS, "Accuracy"), in_common(METHODS, SHAPE), strict=True)
-    for (method, name), measures in zip(METHODS.items(), shared, strict=True):
-        (own,) = in_common([method], "Accuracy")
-        whole = f"{fmean(own):.1f}" if len(own) == 4 else "-"
-        rows.append([name, whole, paper.get(PUBLISHED.get(method), "-"), *(f"{fmean(one):.1f}" for one in measures)])
-    return table(["ResNet-18 on PACS", "Four domains", "The paper", "Art and cartoon", "Shape bias of those"], rows)
+    published, rows = {row["method"]: row["mean"] for row in read_rows(ROOT / "configs/published/pacs.csv")}, []
+    for method, name in METHODS.items():
+        accuracy, bias = (f"{fmean(measured(method, measure)):.1f}" for measure in ("Accuracy", SHAPE))
+        rows.append([name, accuracy, published.get(PUBLISHED.get(method), "-"), bias])
+    return table(["ResNet-18 on PACS", "Accuracy", "The paper", "Shape bias"], rows)
 
 
-def quarter():
-    (found,) = report(STUDIES / "quarter", names=METHODS, published="pacs").tables
+def paper():
+    (found,) = report(STUDIES / "paper", names=METHODS, published="pacs").tables
     return found.to_markdown().split("\n\n")[1]
 
 
 def paired():
+    """Seeds of one domain are not independent evidence about other domains, so each domain gives one pair."""
+
+    def by_domain(method, measure):
+        runs = groupby(paper_runs(method).items(), key=lambda run: run[0][0])
+        return [fmean(measures[measure] for _, measures in own) for _, own in runs]
+
     pairs, rows = [("sagnet", "erm"), ("sagnet_rp", "erm"), ("sagnet_rp", "sagnet")], []
-    for measure in quarter_runs("erm")["cartoon", "seed0"]:
-        intervals = [ttest_rel(*in_common(pair, measure)).confidence_interval() for pair in pairs]
+    for measure in paper_runs("erm")["cartoon", "seed0"]:
+        intervals = [ttest_rel(*(by_domain(one, measure) for one in pair)).confidence_interval() for pair in pairs]
         rows.append([measure, *(f"{(low + high) / 2:+z.1f} ({low:+z.1f} to {high:+z.1f})" for low, high in intervals)])
-    rows.append(["Pairs", *(len(in_common(pair, SHAPE)[0]) for pair in pairs)])
     return table(["Measure", "SagNet minus ERM", "With RP, minus ERM", "With RP, minus SagNet"], rows)
+
+
+def methods():
+    return reported("cells/results.jsonl", "erm", metric="balanced_accuracy")
+
+
+def recipes():
+    """Each run holds out two sites, and each of those is a left-out source for the other."""
+    scores = {}
+    for run in read_lines("cells/recipes.jsonl"):
+        own = scores.setdefault((run["settings"]["optimizer.lr"], run["settings"]["data.augment.hue"]), {})
+        for target, source in permutations(run["targets"]):
+            own.setdefault(target, []).append(run["target_scores"][source]["balanced_accuracy"])
+    sites = sorted(own)
+    rows = {f"Rate {rate:g}, hue {hue:g}": [fmean(own[site]) for site in sites] for (rate, hue), own in scores.items()}
+    return with_means("Recipe", sites, rows)
 
 
 def shape():
@@ -91,7 +113,7 @@ def shape():
         for name, found in zip(names, read("shape_bias/shape-bias.json"), strict=True)
     ]
     for method, name in METHODS.items():
-        (biases,) = in_common([method], SHAPE)
+        biases = measured(method, SHAPE)
         rows.append(
             [
                 f"{name}, {len(biases)} runs",
@@ -134,9 +156,12 @@ def cells():
 
 
 def best():
+    plain = [run["target_scores"] for run in read_lines("cells/results.jsonl") if run["method"] == "erm"]
+    plain = [scores["balanced_accuracy"] for sites in plain for scores in sites.values()]
     rows = [
         ["PACS", "`pacs/siglip2`", accuracies("pacs/siglip2").values()],
         ["Office-31", "`office_31/siglip2`", accuracies("office_31/siglip2").values()],
+        ["Blood cells", "ResNet-18, with a recipe for cells", plain],
         ["Blood cells", "`auto`", at_sites("auto")],
         ["Blood cells", "`auto`, then `adapt` without labels", at_sites("adapt")],
         ["Blood cells", "The same with 50 labels", at_sites("labels")],
@@ -177,6 +202,12 @@ def speed(*names):
         for row in found[name]
     ]
     return table(["What", "Figure", "From"], rows)
+
+
+def gpu_speed():
+    """From what the benchmark printed."""
+    rows = re.findall(r"  (\w.*?) +([\d.]+ x) .*  (.+)", (STUDIES / "speed/h100.txt").read_text("utf-8"))
+    return table(["What", "Figure", "From"], [[name[0].upper() + name[1:], *rest] for name, *rest in rows])
 
 
 def commands():
