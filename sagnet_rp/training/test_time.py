@@ -27,6 +27,10 @@ PROTOTYPE_SHARE = 0.5
 PROTOTYPE_IMAGES = 5  # with this many a class, prototypes have half of their share
 UNEVEN, EVEN = 0.7, 0.9
 FEW_CLASSES = 0.5  # below this evenness, statistics would describe the classes and not the site
+FEW_PREDICTED = (
+    "The model puts most of the images into few classes, so it is unchanged. Either they are of few classes or it is "
+    "far off at this site: --labels can tell, and can mend the latter."
+)
 TOLERANCE = 0.1  # the share of the margin that new statistics may cost, where the classes look even
 ROUNDS = 5
 OWN_WEIGHT = 2.0  # a class's own row of the classifier counts for this many images in its prototype
@@ -67,7 +71,7 @@ def fit_to_images(
     expected = torch.tensor(calibration.class_shares if calibration else [1.0] * len(model.classes))
     even = evenness(seen.logits[used], expected)
     if cautious and even < FEW_CLASSES:
-        return seen, [UNCHANGED]
+        return seen, [FEW_PREDICTED]
 
     if norms := norm_layers(model):
         encoder, precision, model.encoder, model.precision = model.encoder, model.precision, None, "float32"

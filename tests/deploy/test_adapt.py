@@ -89,6 +89,13 @@ def test_statistics_stay_where_the_first_labels_are_of_few_classes(tmp_path, mon
     assert not model.backbone.norms[1].running_mean.any() and not model.backbone.head.bias.any()
 
 
+def test_a_shift_that_hides_the_classes_is_not_blamed_on_the_images_alone(tmp_path):
+    model = Classifier("", Reddest(2), "rgb", PLAIN).eval()
+    site = SiteImages.of(model, tinted(tmp_path, [0, 1, 2] * 10, tint=85), None)
+    (step,) = fit_to_images(model, site, None)[1]
+    assert step.startswith("The model puts most of the images into few classes") and "--labels" in step
+
+
 def test_blended_statistics_are_those_of_all_the_images(tmp_path):
     views = torch.randint(256, (150, 32, 32, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     views[30:] //= 3
