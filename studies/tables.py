@@ -42,8 +42,9 @@ def table(header, rows):
 
 
 def reported(study, baseline=None, **options):
-    """`report`'s own first table."""
-    return report(STUDIES / study, baseline=baseline, **options).tables[0].to_markdown().split("\n\n")[1]
+    """`report`'s own table."""
+    (found,) = report(STUDIES / study, baseline=baseline, **options).tables
+    return found.to_markdown().split("\n\n")[1]
 
 
 def paper_runs(method):
@@ -72,8 +73,7 @@ def headline():
 
 
 def paper():
-    (found,) = report(STUDIES / "paper", names=METHODS, published="pacs").tables
-    return found.to_markdown().split("\n\n")[1]
+    return reported("paper", names=METHODS, published="pacs")
 
 
 def paired():
@@ -83,6 +83,7 @@ def paired():
         runs = groupby(paper_runs(method).items(), key=lambda run: run[0][0])
         return [fmean(measures[measure] for _, measures in own) for _, own in runs]
 
+    assert len({tuple(paper_runs(method)) for method in METHODS}) == 1, "the methods have different runs"
     pairs, rows = [("sagnet", "erm"), ("sagnet_rp", "erm"), ("sagnet_rp", "sagnet")], []
     for measure in paper_runs("erm")["cartoon", "seed0"]:
         intervals = [ttest_rel(*(by_domain(one, measure) for one in pair)).confidence_interval() for pair in pairs]

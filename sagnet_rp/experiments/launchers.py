@@ -22,7 +22,6 @@ from sagnet_rp.errors import UserError, describe
 from sagnet_rp.experiments.jobs import Job
 from sagnet_rp.hardware import pick_device
 from sagnet_rp.runs.config import write_config
-from sagnet_rp.settings.names import METHODS
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.pipeline import run_plan
 from sagnet_rp.training.plan import RunPlan
@@ -96,7 +95,7 @@ class Seat:
 def needs_own_process(settings: TrainSettings) -> bool:
     """Users' classes, loggers and compiled graphs may leave state behind, and DDP starts its command again."""
     trainer, names = settings.trainer, [layer.class_name for layer in settings.layers.values()]
-    own_code = settings.algorithm.class_name not in METHODS or not all(n.startswith("sagnet_rp.") for n in names)
+    own_code = not settings.algorithm.class_name.isidentifier() or not all(n.startswith("sagnet_rp.") for n in names)
     return bool(own_code or trainer.loggers or trainer.callbacks or trainer.compile or settings.processes > 1)
 
 
