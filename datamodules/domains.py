@@ -21,7 +21,8 @@ from sagnet_rp.files.progress import notice
 from sagnet_rp.loading.batches import TrainingBatches
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.runs.config import run_settings
-from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
+from sagnet_rp.runs.held_out import ScoredSplit, honest_split
+from sagnet_rp.runs.provenance import Provenance, images_of
 from sagnet_rp.runs.result import counts_in_words
 
 
@@ -74,7 +75,7 @@ class DomainImages(LightningDataModule):
         self.preprocessing = replace(self.preprocessing, value_range=self.settings.value_range)
         split = honest_split(self.files, self.settings)
         images = images_of(split, self.settings)
-        audit = Audit.of(split, Provenance.of(split, images), images)
+        audit = ScoredSplit.of(split, Provenance.of(split, images), images)
         audit.require_images()
         for line in counts_in_words(audit.left_out, audit.copies):
             notice(line)

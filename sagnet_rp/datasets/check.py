@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from sagnet_rp.datasets.benchmarks import read_dataset
+from sagnet_rp.datasets.copies import Identity, copy_sets
 from sagnet_rp.datasets.dataset import Dataset, Sample
-from sagnet_rp.datasets.identity import Identity, copy_sets, examine, settle_broken, with_measured_range
+from sagnet_rp.datasets.identity import examine, settle_broken, with_measured_range
 from sagnet_rp.datasets.splits import Split, make_split, members_of
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.depth import WHITE
@@ -85,6 +86,7 @@ def check_data(settings: DataSettings, sheet: Path) -> DataReport:
     images = {sample: one for sample, one in zip(samples, found, strict=True) if isinstance(one, Identity)}
     _draw_sheet(dataset, [*images], read, sheet)
 
+    errors += shared_groups(split)
     tally = Counter((sample.domain, sample.label) for sample in dataset.samples)
     sets = defaultdict(list)
     for sample, number in zip(images, copy_sets([*images.values()]), strict=True):
@@ -108,6 +110,7 @@ def check_data(settings: DataSettings, sheet: Path) -> DataReport:
             *dim_domains({sample: image.brightest for sample, image in images.items()}),
             *missing_classes(dataset, split),
             *small_validation(split),
+            *([] if split.target else groups_in_several_domains(dataset)),
         ],
         broken_files=dataset.broken,
         duplicates=[_duplicate(same, images, role_of, bool(split.target)) for same in sets.values() if same[1:]],
@@ -153,6 +156,25 @@ def dim_domains(brightest: dict[Sample, int]) -> Iterator[str]:
     for domain, value in sorted(by_domain.items()):
         if 0 < 4 * value <= WHITE:
             yield f"{domain}: its 16-bit values end at {value}, so it is read nearly black. See --data.value_range"
+
+
+def shared_groups(split: Split) -> Iterator[str]:
+    """Yield a message if a group, such as a patient, is in both a source and a target."""
+    learnt = {sample.group for sample in members_of(split.train) + members_of(split.val)} - {""}
+    if shared := [sample.group for sample in members_of(split.target) if sample.group in learnt]:
+        yield (
+            f"These groups are in both a source and a target, so {len(shared)} of the targets' images cannot be "
+            f"scored: {first_few(sorted({*shared}))}"
+        )
+
+
+def groups_in_several_domains(dataset: Dataset) -> Iterator[str]:
+    domains_of = defaultdict(set)
+    for sample in dataset.samples:
+        if sample.group:
+            domains_of[sample.group].add(sample.domain)
+    if shared := sorted(group for group, domains in domains_of.items() if len(domains) > 1):
+        yield f"These groups are in several domains, and are not scored in one that is held out: {first_few(shared)}"
 
 
 def missing_classes(dataset: Dataset, split: Split) -> Iterator[str]:

@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.cache import content_hashes, short_hash
+from sagnet_rp.files.dicom import patients_of
 from sagnet_rp.files.text import canonical
 
 K = TypeVar("K")
@@ -28,6 +29,8 @@ ROLES: dict[str, Role] = {
     "test": "test",
     "testing": "test",
 }
+ONLY_DOMAIN = "all"
+"""The domain of data that names none."""
 OWN_TEST = " (test)"
 """Ends the name under which a source's own test images are scored."""
 
@@ -39,12 +42,12 @@ def role_of(folder: str) -> Role | None:
 
 
 def whole_number(name: str) -> str:
-    """A spreadsheet or pandas may have written 17 as 17.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+    """Return 17 for the 17.0 that a spreadsheet may write. Three zeros may be thousands, as in 1,000, and so stay."""
+    return re.sub(r"^(-?\d+)[.,](?!000$)0+$", r"\1", name)
 
 
 def group_key(name: str) -> str:
-    """Equal for all spellings of a group's name."""
+    """Return a key that is equal for all spellings of a group's name."""
     return re.sub(r"^0+(?=\d+$)", "", whole_number("".join(name.casefold().split())))
 
 
@@ -61,6 +64,12 @@ class Sample(NamedTuple):
     """Names the image wherever the dataset lies, such as `sketch/dog/5281.png`."""
     group: str = ""
     """Images of one group, such as a patient, are never both learnt from and scored."""
+
+
+def with_patients(samples: Sequence[Sample]) -> list[Sample]:
+    """Return the samples, with the patient as the group of each DICOM file that has no other."""
+    patients = patients_of([sample.path for sample in samples if not sample.group])
+    return [one._replace(group=patients[one.path]) if one.path in patients else one for one in samples]
 
 
 @dataclass
@@ -157,6 +166,6 @@ def lookalikes(dataset: Dataset) -> Iterator[str]:
     for names in (dataset.classes, dataset.domains):
         spellings = defaultdict(list)
         for name in names:
-            spellings[TRIMMINGS.sub("", unicodedata.normalize("NFKC", name).casefold())].append(name)
+            spellings[group_key(TRIMMINGS.sub("", unicodedata.normalize("NFKC", name)))].append(name)
         if twins := [" and ".join(map(repr, same)) for same in spellings.values() if len(same) > 1]:
             yield f"These names look alike, and count as different: {first_few(twins)}"

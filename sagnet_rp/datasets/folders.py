@@ -5,17 +5,17 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
-from sagnet_rp.datasets.dataset import Dataset, Role, Sample, plain_name, role_of
-from sagnet_rp.datasets.lists import apply_split_lists, read_csv_index
+from sagnet_rp.datasets.dataset import ONLY_DOMAIN, Dataset, Role, Sample, plain_name, role_of, with_patients
+from sagnet_rp.datasets.index import read_csv_index
+from sagnet_rp.datasets.lists import apply_split_lists
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.text import canonical
-from sagnet_rp.files.walk import SUFFIXES, is_junk, passed_over, real_path, subfolders, walk
+from sagnet_rp.files.walk import SUFFIXES, find_masks, is_image, is_junk, passed_over, real_path, subfolders, walk
 from sagnet_rp.settings.data import Columns
 
 WRAPPERS = ("images", "kfold")  # folders that only hold the domains
 INNER_WRAPPERS = ("images", "image", "imgs", "img", "jpegimages", "data")  # and those that only hold the classes
 LISTS = "splits"
-ONLY_DOMAIN = "all"  # of a folder that has classes and no domains
 UNION = "full"  # VLCS repeats train and crossval under this name
 IMAGE_NAME = re.compile("|".join(map(re.escape, SUFFIXES)).encode(), re.IGNORECASE)
 
@@ -33,8 +33,10 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
     homes = {folder: folder for folder in parts} if parts else _class_homes(subfolders(images))
     for folder, home in homes.items():
         reader.read_split(folder, parts[folder]) if parts else reader.read_domain(folder, home)
-    if not reader.samples:
-        homes = {}
+    # `<name>/images/*` could hold a site's unlabelled images. Beside `<name>/masks`, public sets mean a class by it.
+    are_only_wrappers = all(sample.label.lower() in INNER_WRAPPERS for sample in reader.samples)
+    if not reader.samples or (are_only_wrappers and not parts and find_masks(images)):
+        homes, reader = {}, _Reader(images)
         reader.read_flat()
     flat = {sample.domain for sample in reader.samples} == {ONLY_DOMAIN}
     if not reader.samples:
@@ -51,7 +53,7 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
     dataset.warnings += [
         *reader.warnings(),
         *passed_over(images),
-        *loose_images({images, *homes, *homes.values()}),
+        *loose_images({images, *homes, *homes.values(), *reader.class_homes}),
         *unused_lists(around | beside | ({lists} if lists and read_lists else set()), used),
     ]
     return dataset
@@ -127,6 +129,7 @@ class _Reader:
         self.samples: list[Sample] = []
         self.official: dict[str, dict[Role, list[Sample]]] = {}
         self.levels: set[Path] = set()
+        self.class_homes: set[Path] = set()
         self.seen: dict[Path, tuple[Path, str]] = {}
         self.twice: list[str] = []
         self.deeper: list[Sample] = []
@@ -155,14 +158,17 @@ class _Reader:
 
     def _read_classes(self, home: Path, domain: str) -> list[Sample]:
         depth, samples = len(self.images.parts), []
+        self.class_homes.add(home)
         for class_folder in subfolders(home):
             label = plain_name(class_folder.name)
             for folder, paths in walk(class_folder):
                 found = [Sample(str(path), domain, label, canonical("/".join(path.parts[depth:]))) for path in paths]
+                found = with_patients(found)
                 if found:
                     self._note_place(folder, label)
                 samples += found
-                self.deeper += found if folder != class_folder else []
+                is_deeper = folder != class_folder and folder.name.lower() not in INNER_WRAPPERS
+                self.deeper += found if is_deeper else []
         self.samples += samples
         return sorted(samples, key=lambda sample: sample.key)
 
@@ -187,7 +193,7 @@ class _Reader:
 def loose_images(folders: Collection[Path]) -> Iterator[str]:
     """`folders` lie above the classes."""
     entries = _entries(folders)
-    if loose := [path for path in entries if path.suffix.lower() in SUFFIXES and path.is_file()]:
+    if loose := [path for path in entries if is_image(path) and path.is_file()]:
         yield f"In no class's folder, and so left out: {first_few(loose, 3)}"
     if dangling := [path for path in entries if path.is_symlink() and not path.exists()]:
         yield f"These links lead nowhere: {first_few(dangling)}"

@@ -1,22 +1,17 @@
-"""An image is known by its content: its bytes, its pixels, and a thumbnail that outlasts resizing and compression.
+"""An image is known by its content: its bytes, its pixels, and thumbnails that outlast resizing and compression.
 
 Each file is decoded once for that, which also finds the broken ones.
 """
 
 import hashlib
 import json
-from base64 import b64decode, b64encode
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
+from sagnet_rp.datasets.copies import Identity, thumbnails
 from sagnet_rp.datasets.dataset import Dataset, Sample
 from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError, first_few
@@ -28,42 +23,24 @@ from sagnet_rp.files.threads import NAMED
 from sagnet_rp.settings.data import DataSettings
 
 HASH = 16  # characters
-SIDE, COLOUR_SIDE = 12, 3  # of the thumbnail's brightness, and of its colour
-CODEC_ERROR, CONTRAST_SHARE = 1.3, 0.03  # how far a copy's brightness may differ: grey levels, and of its contrast
-PEAK, COLOUR = 4, 3  # how many times that at one place, and how many levels in colour
-MOST_COPIES = 8
-"""An image that resembles more than this many others is a frame of a fixed camera, and is known by its pixels alone."""
-
-
-class Identity(NamedTuple):
-    """Hashes of the file and of its pixels, and the thumbnail in base64. Only the first is always known."""
-
-    content: str
-    pixels: str = ""
-    thumbnail: str = ""
-    brightest: int = 0
-    """The largest value of an image of more than 8 bits."""
 
 
 def examine(
     paths: Sequence[Path | str], value_range: ValueRange | None = None, tolerate_truncated: bool = False
 ) -> list[Identity | UserError]:
-    """Each file's identity, or why it cannot be read."""
+    """Return each file's identity, or why it cannot be read."""
 
     def read(path: Path) -> str:
         image = read_image(path, value_range, tolerate_truncated)
-        small = image.resize((SIDE, SIDE), Image.Resampling.BICUBIC).convert("YCbCr")
-        planes = np.asarray(small)[..., 0], np.asarray(small.reduce(SIDE // COLOUR_SIDE))[..., 1:]
-        thumbnail = b64encode(b"".join(plane.tobytes() for plane in planes)).decode()
         pixels = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:HASH]
-        return json.dumps([file_sha256(path)[:HASH], pixels, thumbnail, image.info.get(BRIGHTEST, 0)])
+        return json.dumps([file_sha256(path)[:HASH], pixels, *thumbnails(image), image.info.get(BRIGHTEST, 0)])
 
-    answers = survey(paths, read, f"identity 2 {value_range} {tolerate_truncated}", "Reading")
+    answers = survey(paths, read, f"identity 3 {value_range} {tolerate_truncated}", "Reading")
     return [Identity(*json.loads(answer)) if isinstance(answer, str) else answer for answer in answers]
 
 
 def identify(samples: Sequence[Sample], settings: DataSettings) -> dict[Sample, Identity]:
-    """One message names every broken file."""
+    """Return each sample's identity. One error names every broken file."""
     found = examine([sample.path for sample in samples], settings.value_range, settings.broken == "tolerate")
     if not (faults := [str(one) for one in found if isinstance(one, UserError)]):
         return {sample: one for sample, one in zip(samples, found, strict=True) if isinstance(one, Identity)}
@@ -81,7 +58,7 @@ def _faults(samples: Collection[Sample], settings: DataSettings, tolerate_trunca
 
 
 def settle_broken(dataset: Dataset, settings: DataSettings) -> Dataset:
-    """The dataset, with a record of the files that are tolerated or skipped, and without the skipped ones."""
+    """Return the dataset, with a record of the files that are tolerated or skipped, and without the skipped ones."""
     if settings.broken == "refuse":
         return dataset
     faults = _faults(dataset.all_samples, settings, tolerate_truncated=False)
@@ -96,38 +73,6 @@ def settle_broken(dataset: Dataset, settings: DataSettings) -> Dataset:
     if faults:
         notice(f"Left out, since they cannot be read: {first_few([*faults.values()])}")
     return replace(dataset.without(faults), broken=[sample.key for sample in faults])
-
-
-def copy_sets(images: Sequence[Identity], groups: Sequence[str] = ()) -> list[int]:
-    """A number for each image, which its copies share. Given each image's group, its members share it too."""
-    pairs = [*_alike(images)]
-    for marks in ([image.content for image in images], [image.pixels for image in images], groups):
-        first: dict[str, int] = {}
-        pairs += [(first.setdefault(mark, row), row) for row, mark in enumerate(marks) if mark]
-    links = coo_array((np.ones(len(pairs)), np.reshape(pairs, (-1, 2)).T.astype(int)), shape=(len(images),) * 2)
-    return connected_components(links, directed=False)[1].tolist()
-
-
-def _alike(images: Sequence[Identity]) -> Iterator[tuple[int, int]]:
-    """A tree of still coarser thumbnails finds each image's neighbours, so that few pairs are compared."""
-    rows = [*{image.pixels: row for row, image in enumerate(images) if image.thumbnail}.values()]
-    if not rows:
-        return
-    thumbnails = np.array([np.frombuffer(b64decode(images[row].thumbnail), np.uint8) for row in rows], np.float32)
-    contrast = thumbnails[:, : SIDE**2].std(1)
-    tolerance = np.minimum(CODEC_ERROR + CONTRAST_SHARE * contrast, contrast / 2)
-    coarse = thumbnails[:, : SIDE**2].reshape(-1, 4, SIDE // 4, 4, SIDE // 4).mean((2, 4)).reshape(-1, 16)
-    _, nearest = KDTree(coarse).query(coarse, 2 * MOST_COPIES, eps=1, distance_upper_bound=6 * tolerance.max() + 1)
-    alike = (nearest < len(rows)) & (nearest != np.arange(len(rows))[:, None])
-    for column, neighbours in zip(alike.T, nearest.T, strict=True):
-        own = np.flatnonzero(column)
-        brightness, colour = np.hsplit(np.abs(thumbnails[own] - thumbnails[neighbours[own]]), [SIDE**2])
-        typical = np.maximum(np.sqrt(np.square(brightness).mean(1)), brightness.max(1) / PEAK)
-        column[own] = (typical < tolerance[own]) & (colour.mean(1) < COLOUR)
-    crowded = alike.sum(1) > MOST_COPIES
-    for own, place in zip(*alike.nonzero(), strict=True):
-        if not crowded[own] and not crowded[nearest[own, place]]:
-            yield rows[own], rows[nearest[own, place]]
 
 
 def with_measured_range(dataset: Dataset, settings: DataSettings) -> DataSettings:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sagnet_rp.datasets.dataset import Sample, group_key, plain_name, whole_number
-from sagnet_rp.datasets.lists import MISSING, FileFinder
+from sagnet_rp.datasets.index import MISSING
+from sagnet_rp.datasets.paths import FileFinder
 from sagnet_rp.errors import UserError, about, first_few
 from sagnet_rp.files.text import read_csv
 from sagnet_rp.files.walk import find_images
@@ -30,7 +31,7 @@ def read_labels(source: Path, classes: Sequence[str]) -> list[Sample]:
             raise UserError(f"{source} holds a model's predictions, and not labels")
         for line, cells in sheet.rows:
             with about(place := f"{source}: line {line}"):
-                path = folder.find(Path(cells["path"].replace("\\", "/")))
+                path = folder.find(cells["path"])[0]
             rows.append((path, cells["label"], "" if MISSING.fullmatch(cells["group"]) else cells["group"], place))
     samples: dict[Path, Sample] = {}
     for path, label, group, where in rows:

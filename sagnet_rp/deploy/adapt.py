@@ -162,10 +162,10 @@ def _target_tallies(
         return {}
     predicted = dict(zip(content_hashes([sample.path for sample in seen.samples]), seen.predicted, strict=True))
     tallies = {}
-    for domain, samples in data.audit.split.target.items() if data and data.is_own else ():
+    for domain, samples in data.scored.split.target.items() if data and data.is_own else ():
         if (
             data
-            and data.audit.roles[domain] != "trained on"
+            and data.scored.roles[domain] != "trained on"
             and predicted.keys() >= set(hashes := content_hashes([sample.path for sample in samples]))
         ):
             answers, labels = torch.stack([predicted[key] for key in hashes]), labels_of(samples, model.classes)

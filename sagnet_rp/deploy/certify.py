@@ -8,8 +8,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from sagnet_rp.datasets.copies import copy_sets
 from sagnet_rp.datasets.dataset import Sample, plain_name
-from sagnet_rp.datasets.identity import copy_sets, identify
+from sagnet_rp.datasets.identity import identify
 from sagnet_rp.datasets.labels import read_labels
 from sagnet_rp.deploy.run_data import StrPath, calibration_of
 from sagnet_rp.errors import UserError, first_few

@@ -105,7 +105,7 @@ def evaluate(
         model.preprocessing, model.encoder = replace(model.preprocessing, tolerate_truncated=True), None
     result = read_result(folder.result) if folder.result.exists() else None
     calibration, data = read_calibration(folder.path), open_run_data(folder, asked)
-    audit, split, name = data.audit, data.audit.split, data.dataset.root.resolve().name
+    audit, split, name = data.scored, data.scored.split, data.dataset.root.resolve().name
     if unknown := {sample.label for sample in members_of(split.val | split.target)} - set(model.classes):
         raise UserError(f"{data.dataset.root} has classes that {run} never learnt: {first_few(sorted(unknown))}")
     named = {key: Path(out).expanduser() / file for key, file in FILES.items()} if out else {}

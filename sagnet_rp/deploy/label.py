@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sagnet_rp.datasets.benchmarks import is_at_hand, read_dataset
+from sagnet_rp.datasets.copies import Identity
 from sagnet_rp.datasets.dataset import Sample
-from sagnet_rp.datasets.identity import Identity, examine, settle_broken
+from sagnet_rp.datasets.identity import examine, settle_broken
 from sagnet_rp.deploy.run_data import Paths, StrPath, images_in
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.evaluation.pages import jpeg_url, render

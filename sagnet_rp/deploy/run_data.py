@@ -19,7 +19,8 @@ from sagnet_rp.files.progress import notice
 from sagnet_rp.files.walk import find_images
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.runs import migrate
-from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
+from sagnet_rp.runs.held_out import ScoredSplit, honest_split
+from sagnet_rp.runs.provenance import Provenance, images_of
 from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluationData
@@ -45,7 +46,7 @@ def images_in(given: Iterable[Paths]) -> list[Path]:
 @dataclass(frozen=True)
 class RunData:
     dataset: Dataset
-    audit: Audit
+    scored: ScoredSplit
     """A target of nothing but images that the model has met stays whole, as "trained on"."""
     is_own: bool
     """Whether these are the run's very images."""
@@ -74,7 +75,7 @@ def open_run_data(folder: RunFolder, asked: EvaluationData, provenance: Provenan
     else:
         domains = {} if same_names else {"sources": present, "target": []}
         split = honest_split(dataset, settings.model_copy(update=domains), provenance)
-    audit = Audit.of(split, provenance, images_of(split, settings))
+    audit = ScoredSplit.of(split, provenance, images_of(split, settings))
     for name in [name for name, rest in audit.split.target.items() if not rest]:
         audit.split.target[name], audit.roles[name] = split.target[name], "trained on"
         del audit.left_out[name]
@@ -113,7 +114,7 @@ def _fit(folder: RunFolder, model: Classifier) -> Calibration:
         raise UserError(f"{data.dataset.root} has other images than the run had")
     notice(f"Calibrating {folder.path} on its validation images.")
     return keep_calibration(
-        folder, calibrate(model, predictions_of(model, members_of(data.audit.split.val), "Scoring"))
+        folder, calibrate(model, predictions_of(model, members_of(data.scored.split.val), "Scoring"))
     )
 
 

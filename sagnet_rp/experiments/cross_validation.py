@@ -13,14 +13,15 @@ import torch
 from pydantic import BaseModel, Field
 from torch import Tensor
 
+from sagnet_rp.datasets.copies import copy_sets
 from sagnet_rp.datasets.dataset import ROLES, Sample
-from sagnet_rp.datasets.identity import copy_sets
 from sagnet_rp.datasets.splits import ByDomain, Split, first_best, leave_out, members_of
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.evaluation.predictions import domain_scores, is_near_chance, labels_of, summary_scores, tally
 from sagnet_rp.files.cache import short_hash
 from sagnet_rp.files.formats import FORMAT
-from sagnet_rp.runs.provenance import Audit, Images, Provenance
+from sagnet_rp.runs.held_out import ScoredSplit
+from sagnet_rp.runs.provenance import Images, Provenance
 from sagnet_rp.settings.loading import Tree
 
 MOST_PARTS, PARTS_OF_ONE_DOMAIN = 5, 3
@@ -60,7 +61,7 @@ class Parts:
         train, scored, whole = [], [], {name: split.train[name] + split.val[name] for name in domains}
         for others, own in leave_out(sorted({*part_of.values()})):
             trial = Split(among(split.train, others), among(split.val, others), among(whole, own), split.kind)
-            audit = Audit.of(trial, earlier | Provenance.of(trial, images), images)
+            audit = ScoredSplit.of(trial, earlier | Provenance.of(trial, images), images)
             for name, samples in audit.split.target.items():
                 if not samples or (len(domains) > 1 and audit.roles[name] != "held out"):
                     raise UserError(

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from sagnet_rp.errors import UserError
 
-FORMAT = 2
+FORMAT = 3
 RECORD, SELECTED, EXPORTED = "run.json", "checkpoints/selected.ckpt", "model.safetensors"
 M = TypeVar("M", bound=BaseModel)
 

@@ -1,4 +1,4 @@
-"""The one image reader: any ordinary image becomes upright 8-bit RGB."""
+"""The one image reader: any ordinary image becomes upright 8-bit sRGB."""
 
 import io
 import math
@@ -7,21 +7,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from sagnet_rp.errors import UserError
-from sagnet_rp.files.depth import DeepFile, ValueRange, of_pillow, open_deep, to_eight_bits
+from sagnet_rp.files.deep_formats import open_deep, open_deep_jpeg
+from sagnet_rp.files.depth import DeepFile, ValueRange, of_pillow, to_eight_bits
+from sagnet_rp.files.profiles import to_srgb
 from sagnet_rp.files.threads import reserve_pixels
 
 PNG_START, JPEG_START, JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9"
 PNG_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+JPEG_FRAMES = (0xC0, 0xC1, 0xC2, 0xC3)
 JPEG_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xef\xfe])")
 ORIENTATION_KEYS = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")  # of `Image.info`
 START_OF_SCAN, FIRST_NOTE = 0xDA, 0xE0
 
 T = TypeVar("T")
-register_heif_opener()
 MAX_ASPECT = 500  # evaluation enlarges the shorter side, so a thin strip costs far more than its own pixels
 
 
@@ -92,7 +93,7 @@ def read_image(path: Path, value_range: ValueRange | None = None, tolerate_trunc
     def decode(image: ImageFile.ImageFile | DeepFile) -> Image.Image:
         reserve_pixels(image.size[0] * image.size[1])
         if isinstance(image, DeepFile):
-            return _turned(to_eight_bits(image, value_range), image.orientation).convert("RGB")
+            return _turned(to_srgb(to_eight_bits(image, value_range)), image.orientation).convert("RGB")
         _load(image, tolerate_truncated)
         return upright_rgb(image, value_range)
 
@@ -100,10 +101,10 @@ def read_image(path: Path, value_range: ValueRange | None = None, tolerate_trunc
 
 
 def upright_rgb(image: Image.Image, value_range: ValueRange | None = None) -> Image.Image:
-    """Upright 8-bit RGB, with transparency laid over white. `value_range` is black and white at more than 8 bits."""
+    """Return upright 8-bit sRGB, with transparency laid over white. `value_range` applies above 8 bits."""
     image.load()
     turn, deep = orientation(image), of_pillow(image)
-    image = _turned(to_eight_bits(deep, value_range) if deep else image, turn)
+    image = _turned(to_srgb(to_eight_bits(deep, value_range) if deep else image), turn)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -144,16 +145,18 @@ def _from_file(path: Path, read: Callable[[ImageFile.ImageFile | DeepFile], T], 
 
 
 def _open(file: BinaryIO, exif: bytes | None = None) -> ImageFile.ImageFile | DeepFile:
-    image = open_deep(file) or Image.open(file)
+    image = open_deep(file) or _open_plain(file)
     width, height = image.size
     if width * height > 2 * (Image.MAX_IMAGE_PIXELS or math.inf):
         raise Image.DecompressionBombError
     if max(image.size) > MAX_ASPECT * min(image.size):
         raise UserError(f"{width} x {height} px is thinner than the limit of {MAX_ASPECT} to 1; crop it")
     if isinstance(image, DeepFile):
-        file.seek(0)
-        is_png = file.read(len(PNG_START)) == PNG_START
-        return image._replace(orientation=orientation(_with_exif(Image.open(file), exif))) if is_png else image
+        start = file.read(len(PNG_START))
+        if start != PNG_START and not (start.endswith(b"ftyp") and b"av1C" in file.read(4096)):
+            return image
+        header = _with_exif(Image.open(file), exif)  # Pillow reads what PNG and AVIF say about their pixels
+        return image._replace(orientation=orientation(header), profile=header.info.get("icc_profile"))
     if image.format == "TIFF":  # loading would parse these, and fail on a bad one
         if not isinstance(image.info.get("xmp", b""), bytes):
             del image.info["xmp"]
@@ -161,6 +164,21 @@ def _open(file: BinaryIO, exif: bytes | None = None) -> ImageFile.ImageFile | De
         for pointer in {ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo, ExifTags.IFD.Interop} & {*tags}:
             del tags[pointer]
     return _with_exif(image, exif)
+
+
+def _open_plain(file: BinaryIO) -> ImageFile.ImageFile | DeepFile:
+    """Open a file with Pillow. A JPEG above 8 bits shows only here, as a file that Pillow does not know."""
+    try:
+        return Image.open(file)
+    except Image.UnidentifiedImageError:
+        file.seek(0)
+        content, place = file.read(), len(JPEG_START)
+        while content.startswith(JPEG_START) and (marker := JPEG_MARKER.search(content, place)):
+            fields = marker.end() + 2
+            if marker[1][0] in JPEG_FRAMES and content[fields] > 8:
+                return open_deep_jpeg(content, fields)
+            place = marker.end() + int.from_bytes(content[marker.end() : fields])
+        raise
 
 
 def _with_exif(image: ImageFile.ImageFile, exif: bytes | None) -> ImageFile.ImageFile:

@@ -22,7 +22,7 @@ from sagnet_rp.files.threads import read_each
 from sagnet_rp.files.writing import atomic, write_text
 from sagnet_rp.settings.data import DataSettings
 
-VERSION = 3
+VERSION = 4
 STORED_SIDE = 256
 
 

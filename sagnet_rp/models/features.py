@@ -23,7 +23,7 @@ from sagnet_rp.loading.preprocessing import structure
 from sagnet_rp.models.backbones import classifier_prefixes
 from sagnet_rp.models.classifier import Classifier, run_network
 
-VERSION = 3
+VERSION = 4
 SHARD = 256
 """Images that one process computes at a time, which is also the most work that an interruption loses."""
 AT_ONCE = 32

@@ -117,7 +117,7 @@ def contents(run: Path, data: DataSettings) -> str | None:
 def provenance(model: Path, data: DataSettings | None) -> "Provenance":
     """From the files beside a model: 5b84287's `split.json` and `adapted.json`, the result, and the parents."""
     from sagnet_rp.datasets.splits import make_split
-    from sagnet_rp.runs.provenance import UNKNOWN, Met, Provenance, images_of
+    from sagnet_rp.runs.provenance import UNKNOWN, Provenance, SeenImage, images_of
 
     run = model.absolute().parent
     if model.match(SELECTED) or (run.name == "export" and (run.parent / RECORD).is_file()):
@@ -126,10 +126,10 @@ def provenance(model: Path, data: DataSettings | None) -> "Provenance":
         read_json(file) if (file := run / f"{name}.json").is_file() else {} for name in ("split", "adapted", "result")
     )
     adaptation = ended.get("adaptation") or {}
-    images = dict.fromkeys(adapted.get("pictures", [UNKNOWN] if adaptation else []), Met("unlabelled"))
-    images |= {content: Met("val", "", group) for _, content, group in sides.get("val", ())}
-    images |= dict.fromkeys(adaptation.get("labelled", ()), Met("labelled"))
-    images |= {content: Met("train", "", group) for _, content, group in sides.get("train", ())}
+    images = dict.fromkeys(adapted.get("pictures", [UNKNOWN] if adaptation else []), SeenImage("unlabelled"))
+    images |= {content: SeenImage("val", "", group) for _, content, group in sides.get("val", ())}
+    images |= dict.fromkeys(adaptation.get("labelled", ()), SeenImage("labelled"))
+    images |= {content: SeenImage("train", "", group) for _, content, group in sides.get("train", ())}
     found = Provenance(images, frozenset(ended.get("sources", ())), complete=bool(sides))
     if not (run / RECORD).is_file():
         return found

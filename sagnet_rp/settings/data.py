@@ -87,13 +87,13 @@ class Columns(Settings):
     """What a dataset's CSV calls its columns."""
 
     path: str = "path"
-    """The CSV's column of files, relative to the CSV."""
+    """The CSV's column of files or ids, relative to the CSV; or a template over columns, such as train/{id}.png."""
     label: str = "label"
     """The CSV's column of classes. A blank cell is an image without a label."""
     domain: str = "domain"
-    """The CSV's column of domains, such as sites or cameras."""
+    """The CSV's column of domains, such as sites or cameras, if it has one."""
     split: str = "split"
-    """The CSV's column of train, val or test, if it has one."""
+    """The CSV's column of train, val and test, or of 0, 1 and 2, if it has one."""
     group: str = "group"
     """The CSV's column of groups, such as patients, that never span training and validation, if it has one."""
 

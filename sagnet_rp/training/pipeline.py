@@ -82,7 +82,7 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
             return read_result(folder.result)
     for line in [
         *(f"warning: {text}." for text in warnings_before(plan.settings)),
-        *counts_in_words(plan.audit.left_out, {}),
+        *counts_in_words(plan.scored.left_out, {}),
     ]:
         notice(line)
     with torch.random.fork_rng(devices=[]), ExitStack() as held, suppress(_FinishedMeanwhile):
@@ -125,7 +125,7 @@ def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
 
 def _result(plan: RunPlan, model: Classifier, last: Stage) -> RunResult:
     """The only place where a run's model meets the targets' labels: after the choice is made and saved."""
-    settings, split, audit = plan.settings, plan.split, plan.audit
+    settings, split, audit = plan.settings, plan.split, plan.scored
     val, target = (predictions_of(model, members_of(part), "Scoring") for part in (split.val, split.target))
     if val.samples:
         calibrate(model, val).save(plan.folder.path)

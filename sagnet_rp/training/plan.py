@@ -29,7 +29,8 @@ from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.backbones import check_backbone, classifier_of, exact_name
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.models.weights import weights_file
-from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
+from sagnet_rp.runs.held_out import ScoredSplit, honest_split
+from sagnet_rp.runs.provenance import Provenance, images_of
 from sagnet_rp.runs.run import RunFolder, provenance_of
 from sagnet_rp.runs.trainer import make_trainer
 from sagnet_rp.sagnet.network import SagNet
@@ -111,7 +112,7 @@ class Stage:
 @dataclass(frozen=True)
 class RunPlan(Setup):
     dataset: Dataset
-    audit: Audit
+    scored: ScoredSplit
     earlier: Provenance
     """That of the starting weights and the teacher."""
     provenance: Provenance
@@ -147,8 +148,8 @@ class RunPlan(Setup):
             split, more = with_new_site(settings, dataset, split, target)
             broken = broken + more
         images = images_of(split, data)
-        provenance = earlier | Provenance.of(split, images)
-        audit = Audit.of(split, provenance, images)
+        provenance = earlier | Provenance.of(split, images, has_teacher=teacher is not None)
+        audit = ScoredSplit.of(split, provenance, images)
         audit.require_images()
 
         classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
@@ -162,7 +163,7 @@ class RunPlan(Setup):
 
     @property
     def split(self) -> Split:
-        return self.audit.split
+        return self.scored.split
 
     @property
     def code(self) -> dict[str, list[Path]]:

@@ -68,7 +68,7 @@ def audits(*runs):
     """The site is its images, and an audit draws from them with replacement."""
     for run in map(Path, runs):
         data = open_run_data(RunFolder(run), EvaluationData())
-        ((site, samples),) = data.audit.split.target.items()
+        ((site, samples),) = data.scored.split.target.items()
         table, rng, found = scored(run, samples), np.random.default_rng(0), []
         sure, wrong = read_calibration(run).confidence(table.logits).numpy(), ~table.right.numpy()
         for labels, rate in product((30, 50, 100, 200, 400), (0.05, 0.2)):

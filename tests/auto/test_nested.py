@@ -6,8 +6,8 @@ from statistics import fmean
 import pytest
 import torch
 
+from sagnet_rp.datasets.copies import Identity
 from sagnet_rp.datasets.dataset import Sample
-from sagnet_rp.datasets.identity import Identity
 from sagnet_rp.datasets.splits import Split, members_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.experiments.cross_validation import Comparison, Parts, verdict

@@ -177,7 +177,7 @@ def test_every_chain_of_runs_remembers_the_target(run, tiny, make_pictures, cont
                 with pytest.raises(UserError, match="every image of 'sketch'"):
                     plan(tiny, **start)
                 continue
-            audit, saw_a_site = plan(tiny, **start).audit, start is teaching or {"teach", "adapt"} & {*chain}
+            audit, saw_a_site = plan(tiny, **start).scored, start is teaching or {"teach", "adapt"} & {*chain}
             assert audit.roles == {"sketch": "after adapting" if saw_a_site else role}, chain
             assert len(audit.split.target["sketch"]) == images, chain
 

@@ -7,7 +7,8 @@ import pytest
 
 from sagnet_rp.datasets.benchmarks import read_dataset
 from sagnet_rp.datasets.splits import members_of
-from sagnet_rp.runs.provenance import Audit, Provenance, honest_split, images_of
+from sagnet_rp.runs.held_out import ScoredSplit, honest_split
+from sagnet_rp.runs.provenance import Provenance, images_of
 from sagnet_rp.settings.data import DataSettings
 
 
@@ -33,7 +34,7 @@ def run(settings, earlier=None):
     split = honest_split(read_dataset(settings), settings, earlier)
     images = images_of(split, settings)
     provenance = Provenance.from_json(((earlier or Provenance()) | Provenance.of(split, images)).to_json())
-    return Audit.of(split, provenance, images).split, provenance
+    return ScoredSplit.of(split, provenance, images).split, provenance
 
 
 def keeps_sides(old, new):
