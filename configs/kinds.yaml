@@ -37,3 +37,19 @@ a1:
   optimizers:
     <<: *optimizers
     full: {name: adamw, lr: 1e-3, weight_decay: 0.01, warmup_steps: 20}
+
+# Any other network with batch norm, such as EfficientNet, MobileNet or RegNet.
+batch_norm:
+  settings: {}
+  optimizers:
+    <<: *optimizers
+    full: {name: adamw, lr: 3e-4, classifier_lr_factor: 10, weight_decay: 0.01, warmup_steps: 20}
+
+# A network with neither attention nor batch norm, such as ConvNeXt, VGG or a mixer, which large steps collapse.
+no_batch_norm:
+  settings: {}
+  optimizers:
+    full: {name: adamw, lr: 5e-5, classifier_lr_factor: 20, weight_decay: 0.01, clip: 1, warmup_steps: 20}
+    lp_ft: *lp_ft
+    lora: *lora
+    probe: *probe

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Algorithm",
     "Choice",
@@ -13,6 +13,7 @@ __all__ = [
     "RandomProjection",
     "Run",
     "SagNet",
+    "Stage",
     "StyleRandomization",
     "Stylizer",
     "Uniform",
@@ -21,6 +22,7 @@ __all__ = [
     "adapt",
     "auto",
     "certify",
+    "derive",
     "domain_gap",
     "efdm",
     "evaluate",
@@ -38,6 +40,8 @@ __all__ = [
 _HOMES = {
     "train": "experiments.one_run",
     "Run": "experiments.one_run",
+    "derive": "experiments.derive",
+    "Stage": "runs.stage",
     "sweep": "experiments.sweep",
     "report": "experiments.report",
     "auto": "experiments.auto",
@@ -77,6 +81,7 @@ if TYPE_CHECKING:
     from sagnet_rp.deploy.predict import predict
     from sagnet_rp.errors import UserError
     from sagnet_rp.experiments.auto import auto
+    from sagnet_rp.experiments.derive import derive
     from sagnet_rp.experiments.one_run import Run, train
     from sagnet_rp.experiments.report import report
     from sagnet_rp.experiments.sweep import sweep
@@ -84,6 +89,7 @@ if TYPE_CHECKING:
     from sagnet_rp.matching import adain, efdm
     from sagnet_rp.rp import RandomProjection
     from sagnet_rp.runs.run import load_model
+    from sagnet_rp.runs.stage import Stage
     from sagnet_rp.sagnet.network import SagNet
     from sagnet_rp.sagnet.randomization import ContentRandomization, StyleRandomization
     from sagnet_rp.settings.plugins import Choice, LogUniform, Uniform

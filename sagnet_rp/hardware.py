@@ -79,6 +79,17 @@ def has_native_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def choose_attention(network: torch.nn.Module, device: torch.device, precision: str) -> None:
+    """Let timm's attention layers train by plain matrix products where torch's fused kernel is slower.
+
+    That is bf16 on a CPU without AMX, where the fused backward pass alone took a third of a small ViT's step.
+    """
+    if device.type == "cpu" and precision == "bf16" and not torch.cpu._is_amx_tile_supported():
+        for layer in network.modules():
+            if getattr(layer, "fused_attn", False):
+                layer.fused_attn = False  # type: ignore[assignment]
+
+
 def pick_precision(name: str, device: torch.device, scaled: bool = False) -> Precision:
     """`auto` is bf16 only where the hardware has it: emulated, it can be 500 times slower than float32.
 

@@ -9,8 +9,20 @@ import sagnet_rp
 
 PACKAGE = Path(sagnet_rp.__file__).parent
 DOWNWARDS = [
-    *("__main__", "__init__", "cli", "experiments", "deploy", "analysis", "training", "stylization", "runs"),
-    *("evaluation", "sagnet", "algorithms", "layers", "models", "loading", "datasets", "rp", "matching"),
+    *("__main__", "__init__", "cli", "experiments", "deploy", "analysis", "training", "adaptation", "stylization"),
+    *(
+        "runs",
+        "sites",
+        "evaluation",
+        "sagnet",
+        "algorithms",
+        "layers",
+        "models",
+        "loading",
+        "datasets",
+        "rp",
+        "matching",
+    ),
     *("settings", "files", "hardware", "errors"),
 ]
 MODULES = {

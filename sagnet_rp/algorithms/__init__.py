@@ -2,8 +2,10 @@
 
 from sagnet_rp.algorithms.base import ERM, Algorithm
 from sagnet_rp.algorithms.coral import CORAL
-from sagnet_rp.algorithms.dann import CDANN, DANN
+from sagnet_rp.algorithms.dann import CDAN, CDANN, DANN
+from sagnet_rp.algorithms.eqrm import EQRM
 from sagnet_rp.algorithms.fact import FACT
+from sagnet_rp.algorithms.fish import Fish
 from sagnet_rp.algorithms.fishr import Fishr
 from sagnet_rp.algorithms.groupdro import GroupDRO
 from sagnet_rp.algorithms.irm import IRM
@@ -11,6 +13,7 @@ from sagnet_rp.algorithms.miro import MIRO
 from sagnet_rp.algorithms.mixup import Mixup
 from sagnet_rp.algorithms.mldg import MLDG
 from sagnet_rp.algorithms.mmd import MMD
+from sagnet_rp.algorithms.mme import MME
 from sagnet_rp.algorithms.rsc import RSC
 from sagnet_rp.algorithms.sagm import SAGM
 from sagnet_rp.algorithms.sd import SD
@@ -20,18 +23,22 @@ from sagnet_rp.layers.plugin import Plugin
 from sagnet_rp.settings.plugins import AlgorithmSettings, Range, read_range
 
 __all__ = [
+    "CDAN",
     "CDANN",
     "CORAL",
     "DANN",
+    "EQRM",
     "ERM",
     "FACT",
     "IRM",
     "MIRO",
     "MLDG",
     "MMD",
+    "MME",
     "RSC",
     "SAGM",
     "SD",
+    "Fish",
     "Fishr",
     "GroupDRO",
     "Mixup",

@@ -12,6 +12,19 @@ from sagnet_rp.settings.plugins import Range
 
 
 @dataclass(frozen=True)
+class TargetBatch:
+    """The images of a new site in one step: first the few with labels, if there are any, and then the others."""
+
+    images: Tensor
+    labels: Tensor | None
+    """The classes of the first images. None in a run without labels from the site."""
+
+    @property
+    def unlabelled(self) -> Tensor:
+        return self.images if self.labels is None else self.images[len(self.labels) :]
+
+
+@dataclass(frozen=True)
 class Batch:
     """The same number of images from each source, one source after the other."""
 
@@ -32,6 +45,13 @@ class Batch:
     """The learning rate of this step."""
     second_view: Tensor | None = None
     """The same images under another draw of the augmentation, if the algorithm says `wants_second_view`."""
+    target: TargetBatch | None = None
+    """The new site's images, in a run that adapts. `network.of_target()` has the network's output for them."""
+
+    def rows_of(self, source: int) -> slice:
+        """Return where one source's images lie in the batch."""
+        each = len(self.labels) // self.sources
+        return slice(source * each, (source + 1) * each)
 
     def by_source(self, values: Tensor) -> Tensor:
         """`(B, ...)` as `(sources, B / sources, ...)`."""
@@ -69,9 +89,18 @@ class Network(Protocol):
     ) -> Output:
         """Give `labels`, as classes or probabilities, with images that you changed: the style head learns from them.
 
-        `rows` says which of the batch the images are, unless they are a slice of it or the whole of it repeated.
+        `rows` says which of the batch the images are, for layers that ask. The whole batch needs none.
         `weights` stand in for `parameters()`; such a pass leaves batch norm's statistics alone.
         """
+
+    def of_target(self, labelled: bool = False) -> Output:
+        """The output for the target's unlabelled images, or for its labelled ones. It costs no further pass.
+
+        They pass the network together with the batch, so they share its batch norm and lend it their styles.
+        """
+
+    def step(self, loss: Tensor) -> None:
+        """Take a step of the run's optimizer on this loss at once. The algorithm must say `takes_inner_steps`."""
 
     def parameters(self) -> list[nn.Parameter]:
         """The backbone's weights that learn."""
@@ -100,7 +129,8 @@ class Algorithm(nn.Module):
     """Turns a batch into named losses, whose sum is minimised. Its parameters and buffers train and resume.
 
     The constructor gets the config's `args`, and those of these that it has a parameter for: `channels` (of the
-    pooled features), `classes` and `sources` (their numbers), and `backbone` (a copy of the starting network).
+    pooled features), `classes` and `sources` (their numbers), `domains` (the sources, and the target if the run has
+    its images), and `backbone` (a copy of the starting network).
     """
 
     search: ClassVar[Mapping[str, Range]] = {}
@@ -115,6 +145,16 @@ class Algorithm(nn.Module):
     """Whether `batch.second_view` is filled in."""
     second_order: ClassVar[bool] = False
     """Whether it differentiates a gradient, for which a transformer needs its plain attention."""
+    compares_domains: ClassVar[bool] = False
+    """Whether it is plain ERM on a single domain. Such a run is refused."""
+    uses_target: ClassVar[bool] = False
+    """Whether it learns from `batch.target`, which then counts as a domain."""
+    needs_target: ClassVar[bool] = False
+    """Whether a run without a target's images is refused."""
+    learns_target_labels: ClassVar[bool] = False
+    """Whether its own losses cover `batch.target.labels`. Otherwise their cross-entropy is added to them."""
+    takes_inner_steps: ClassVar[bool] = False
+    """Whether it calls `network.step`, which goes with one device, no accumulation and no SAM."""
     version: ClassVar[int] = 1
     """A shipped class raises this when its results change. A user's class is known by a hash of its source."""
 
@@ -128,6 +168,10 @@ class Algorithm(nn.Module):
     def restarts_optimizer(self, step: int, steps: int) -> bool:
         """Whether Adam forgets its moments before this step, as it should where a penalty's weight jumps."""
         return False
+
+    def rate_share(self, step: int, steps: int) -> float:
+        """What the learning rate is multiplied by at this step."""
+        return 1.0
 
 
 class ERM(Algorithm):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sagnet_rp.algorithms.base import Batch, Network
-from sagnet_rp.algorithms.penalties import DelayedPenalty, checked, note_single_source
+from sagnet_rp.algorithms.penalties import DelayedPenalty, checked
 from sagnet_rp.settings.plugins import LogUniform, Uniform
 
 
@@ -19,12 +19,12 @@ class Fishr(DelayedPenalty):
     search: ClassVar = {"weight": LogUniform(10, 1e4), "ema": Uniform(0.9, 0.99), "warmup": Uniform(0, 1)}
     version = 2
     history: Tensor
+    compares_domains = True
 
     def __init__(
         self, sources: int, classes: int, channels: int, weight: float = 1000.0, warmup: float = 0.3, ema: float = 0.95
     ) -> None:
         super().__init__(weight, warmup, early=0.0)
-        note_single_source(self, sources)
         self.ema = checked("ema", ema, 1)
         self.register_buffer("history", torch.zeros(sources, classes, channels + 1))
 

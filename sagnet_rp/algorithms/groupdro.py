@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sagnet_rp.algorithms.base import Algorithm, Batch, Network
-from sagnet_rp.algorithms.penalties import checked, note_single_source
+from sagnet_rp.algorithms.penalties import checked
 from sagnet_rp.settings.plugins import LogUniform
 
 
@@ -15,10 +15,10 @@ class GroupDRO(Algorithm):
 
     search: ClassVar = {"eta": LogUniform(1e-3, 1e-1)}
     log_shares: Tensor
+    compares_domains = True
 
     def __init__(self, sources: int, eta: float = 0.01) -> None:
         super().__init__()
-        note_single_source(self, sources)
         self.eta = checked("eta", eta)
         self.register_buffer("log_shares", torch.zeros(sources))  # a share that underflowed could never grow again
 

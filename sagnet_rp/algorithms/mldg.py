@@ -23,12 +23,16 @@ class MLDG(Algorithm):
         self.weight = checked("weight", weight)
 
     def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
-        images, labels, own = batch.by_source(batch.images), batch.by_source(batch.labels), network.parameters()
-        inner, outer = [], []
+        def risk(source: int, weights: list[Tensor] | None = None) -> Tensor:
+            rows = batch.rows_of(source)
+            logits = network(batch.images[rows], rows=rows, weights=weights).logits
+            return batch.cross_entropy(logits, batch.labels[rows])
+
+        own, inner, outer = network.parameters(), [], []
         for source in range(batch.sources):
             other = (source + 1 + batch.step % max(1, batch.sources - 1)) % batch.sources
-            inner.append(batch.cross_entropy(network(images[source]).logits, labels[source]))
+            inner.append(risk(source))
             gradients = torch.autograd.grad(inner[-1], own, retain_graph=True, materialize_grads=True)
             moved = [w - batch.rate * g / (g.abs() + 1e-8) for w, g in zip(own, gradients, strict=True)]
-            outer.append(batch.cross_entropy(network(images[other], weights=moved).logits, labels[other]))
+            outer.append(risk(other, moved))
         return {"content": torch.stack(inner).mean(), "mldg": self.weight * torch.stack(outer).mean()}

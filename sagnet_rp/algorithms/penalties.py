@@ -3,10 +3,11 @@
 import math
 from typing import ClassVar
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from sagnet_rp.algorithms.base import Algorithm
-from sagnet_rp.files.progress import notice
+from sagnet_rp.algorithms.base import Algorithm, Batch, Network, Output
 from sagnet_rp.settings.plugins import LogUniform
 
 
@@ -18,9 +19,18 @@ def checked(name: str, value: float, below: float = math.inf) -> float:
     return float(value)
 
 
-def note_single_source(algorithm: Algorithm, sources: int) -> None:
-    if sources == 1:
-        notice(f"{type(algorithm).__name__} compares sources, and this run has one: it trains as ERM does.")
+def reversed_gradient(values: Tensor, weight: float) -> Tensor:
+    """Return the same values, through which the gradient flows back times -`weight`."""
+    return values.detach() - weight * (values - values.detach())
+
+
+def with_target(batch: Batch, network: Network, output: Output) -> tuple[Output, Tensor, int]:
+    """Return the sources' output joined with the target's, if there is one, each row's domain, and their number."""
+    if batch.target is None:
+        return output, batch.domains, batch.sources
+    target = network.of_target()
+    both = Output(torch.cat([output.logits, target.logits]), torch.cat([output.features, target.features]), {})
+    return both, pad(batch.domains, (0, len(target.logits)), value=batch.sources), batch.sources + 1
 
 
 def mean_over_pairs(values: Tensor) -> Tensor:
@@ -29,14 +39,15 @@ def mean_over_pairs(values: Tensor) -> Tensor:
 
 
 class FeatureAlignment(Algorithm):
-    """A penalty, of this `weight`, on how far the sources' features lie apart."""
+    """A penalty of this `weight` on how far the domains' features lie apart. A target counts as one more domain."""
 
     search: ClassVar = {"weight": LogUniform(0.1, 10)}
     version = 2
+    compares_domains = True
+    uses_target = True
 
-    def __init__(self, sources: int, weight: float = 1.0) -> None:
+    def __init__(self, weight: float = 1.0) -> None:
         super().__init__()
-        note_single_source(self, sources)
         self.weight = checked("weight", weight)
 
 

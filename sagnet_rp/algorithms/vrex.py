@@ -5,7 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from sagnet_rp.algorithms.base import Batch, Network
-from sagnet_rp.algorithms.penalties import DelayedPenalty, note_single_source
+from sagnet_rp.algorithms.penalties import DelayedPenalty
 from sagnet_rp.settings.plugins import LogUniform
 
 
@@ -13,10 +13,10 @@ class VREx(DelayedPenalty):
     """Penalises the variance of the sources' risks."""
 
     search: ClassVar = {"weight": LogUniform(1e-1, 1e5), "warmup": LogUniform(2e-4, 2)}
+    compares_domains = True
 
-    def __init__(self, sources: int, weight: float = 10.0, warmup: float = 0.1) -> None:
+    def __init__(self, weight: float = 10.0, warmup: float = 0.1) -> None:
         super().__init__(weight, warmup, early=1.0)
-        note_single_source(self, sources)
 
     def forward(self, batch: Batch, network: Network) -> dict[str, Tensor]:
         risks = batch.risks(network(batch.images).logits)

@@ -195,7 +195,7 @@ def embed_domains(observer: Observer, sample: DomainSample, batch_size: int, pre
     """Penultimate features `(N, D)` of each domain, under the model's evaluation preprocessing."""
     paths = [path for paths in sample.paths.values() for path in paths]
     batches = -(-len(paths) // observer.preprocessing.at_once(batch_size))
-    views = track(observer.preprocessing.views(paths, batch_size), observer.name, batches)
+    views = track(observer.preprocessing.batches(paths, batch_size), observer.name, batches)
     features = observer.run(views, precision)[1].numpy()
     return dict(zip(sample.paths, np.split(features, len(sample.paths)), strict=True))
 

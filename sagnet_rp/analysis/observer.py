@@ -19,6 +19,7 @@ from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.backbones import backbone_from, exact_name, pretrained_backbone, pretrained_config
 from sagnet_rp.models.classifier import Forward, run_network
 from sagnet_rp.models.hooks import with_features
+from sagnet_rp.models.statistics import Head
 from sagnet_rp.models.text import text_anchor
 from sagnet_rp.models.weights import Weights
 from sagnet_rp.runs.run import RunFolder, load_model
@@ -94,11 +95,11 @@ def _with_all_categories(folder: RunFolder) -> nn.Module:
     model = load_model(folder.require_model())
     if folder.record.is_file() and (settings := folder.settings().model).tuning == "zero_shot":
         plain = settings.model_copy(update={"text": settings.text.model_copy(update={"names": {}})})
-        anchor = text_anchor(plain, sorted(CATEGORIES), model.head.in_features)
+        anchor = text_anchor(plain, sorted(CATEGORIES), model.get_head().weight.shape[1])
         assert anchor.projection is not None
         model.classes = sorted(CATEGORIES)
         model.backbone.reset_classifier(len(CATEGORIES))
-        model.head.load_state_dict({"weight": anchor.weight @ anchor.projection, "bias": anchor.bias})
+        model.set_head(Head(anchor.weight @ anchor.projection, anchor.bias))
     return model
 
 

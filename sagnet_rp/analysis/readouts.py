@@ -152,7 +152,7 @@ class StimulusViews:
     def __init__(self, stimuli: Sequence[Stimulus], size: int, batch_size: int) -> None:
         self.stimuli, self.size = stimuli, size
         whole = Preprocessing(size, crop=None, mean=(), std=())
-        self.batches = list(whole.views([stimulus.path for stimulus in stimuli], batch_size))
+        self.batches = list(whole.batches([stimulus.path for stimulus in stimuli], batch_size))
         named = {name for stimulus in stimuli for name in (stimulus.shape, stimulus.texture)}
         self.categories = sorted(CATEGORIES if named <= set(CATEGORIES) else named)
         """What an observer chooses from: all 16, even for a part of the published set."""

@@ -17,7 +17,12 @@ def main(argv: Sequence[str]) -> None:
     add = parser.add_argument
     add("root", metavar="DIR", type=Path, help="A folder of <domain>/<class>/ images, or a CSV.")
     add("--out", type=Path, required=True, metavar="RUN", help="The folder of the winner's run.")
-    add("--minutes", type=float, default=MINUTES, help=f"Leave out candidates that need longer. Default: {MINUTES}.")
+    add(
+        "--minutes",
+        type=float,
+        default=MINUTES,
+        help=f"The time to plan for. More lets fine-tuning take more steps and pixels. Default: {MINUTES}.",
+    )
     add("--candidates", nargs="+", default=CANDIDATES, metavar="CONFIG", help=f"Default: {' '.join(CANDIDATES)}.")
     add("--new-site", type=Path, metavar="DIR", help="Its images. Compare models after adapting, and adapt the winner.")
     add("--max-latency", type=float, metavar="MS", help="Leave out models that need more milliseconds an image.")
@@ -33,12 +38,21 @@ def main(argv: Sequence[str]) -> None:
     if args.json:
         print_json(result.model_dump())
     else:
-        rows = [
-            [one.name, one.backbone + (" (web-trained)" if one.web_trained else ""), one.tuning, percent(one.score)]
-            for one in result.candidates
-        ]
+        rows: list[list[object]] = []
+        for one in result.candidates:
+            backbone = one.backbone + (" (web-trained)" if one.web_trained else "")
+            effort = [one.size or "-", one.steps or "-", one.latency or "-"]
+            rows.append([one.name, backbone, one.tuning, *effort, percent(one.score)])
         skipped = [f"{one.name} was left out: {one.skipped}." for one in result.candidates if one.skipped]
-        header = ["Candidate", "Backbone", "Tuning", f"Left-out {result.metric.replace('_', ' ')} %"]
+        header = [
+            "Candidate",
+            "Backbone",
+            "Tuning",
+            "Pixels",
+            "Steps",
+            "ms",
+            f"Left-out {result.metric.replace('_', ' ')} %",
+        ]
         print_table(header, rows, notes=[*skipped, ""])
         if estimate := result.estimate:
             rows = [[name, estimate.chosen[name], percent(right)] for name, right in estimate.by_domain.items()]

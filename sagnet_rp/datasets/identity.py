@@ -15,7 +15,7 @@ from sagnet_rp.datasets.copies import Identity, thumbnails
 from sagnet_rp.datasets.dataset import Dataset, Sample
 from sagnet_rp.datasets.splits import make_split
 from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.files.cache import file_sha256, survey
+from sagnet_rp.files.cache import content_hashes, file_sha256, survey
 from sagnet_rp.files.depth import BRIGHTEST, ValueRange
 from sagnet_rp.files.images import read_image
 from sagnet_rp.files.progress import notice
@@ -96,3 +96,8 @@ def with_measured_range(dataset: Dataset, settings: DataSettings) -> DataSetting
         return settings
     measured = 0.0, 2.0 ** max(bits.values()) - 1
     return settings.model_copy(update={"value_range": measured, "measured_range": measured})
+
+
+def contents_of(paths: Sequence[Path | str]) -> list[str]:
+    """Return each file's `Identity.content` without decoding it. It is blank for a file that cannot be opened."""
+    return [digest[:HASH] for digest in content_hashes(paths)]

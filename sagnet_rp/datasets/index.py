@@ -47,7 +47,7 @@ def read_csv_index(file: Path, columns: Columns) -> Dataset:
 def _columns_by_part(file: Path, named: Mapping[str, str], present: Collection[str]) -> dict[str, str]:
     """Return the column or template for each part that has one. A column with another part no longer plays its own."""
     free = [column for column in present if column not in map(column_key, named.values())]
-    column_of = {part: part for part in ("domain", "split", "group") if part in free}
+    column_of: dict[str, str] = {part: part for part in ("domain", "split", "group") if part in free}
     column_of |= {"label": "label"} | dict(named)
     if "path" not in column_of:
         if not (found := path_column(free)):

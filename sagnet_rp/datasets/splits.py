@@ -84,9 +84,31 @@ def leave_out(parts: Sequence[T], count: int = 1) -> Iterator[tuple[list[T], lis
         yield [part for part in parts if part not in left_out], list(left_out)
 
 
-def first_best(scores: Mapping[T, float], tolerance: float = 0.0) -> T:
-    """The one rule for ties: of the options within `tolerance` of the best score, the earliest wins."""
-    return next(option for option, score in scores.items() if score >= max(scores.values()) - tolerance - 1e-9)
+def first_best(scores: Mapping[T, float], tolerance: float | Mapping[T, float] = 0.0) -> T:
+    """Return the earliest option whose score is within its `tolerance` of the best. Every choice of a model is this.
+
+    Callers list their options in the order that they prefer: the strongest penalty, the fastest candidate, the
+    earliest draw, or the latest step.
+    """
+    best = max(scores.values())
+    slack = tolerance if isinstance(tolerance, Mapping) else dict.fromkeys(scores, tolerance)
+    return next(option for option, score in scores.items() if score >= best - slack[option] - 1e-9)
+
+
+def even_sample(samples: Sequence[Sample], count: int) -> list[Sample]:
+    """Return about `count` of the samples, in their order, spread evenly over the domains and the classes.
+
+    Each class of each domain keeps at least two, and which they are follows from their names alone.
+    """
+    if len(samples) <= count:
+        return list(samples)
+    cells = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: short_hash(sample.key)):
+        cells[sample.domain, sample.label].append(sample)
+    places = sorted(place for members in cells.values() for place in range(len(members)))
+    each = max(2, places[count])
+    kept = {sample for members in cells.values() for sample in members[:each]}
+    return [sample for sample in samples if sample in kept]
 
 
 def members_of(domains: ByDomain) -> list[Sample]:

@@ -1,53 +1,43 @@
 """Fitting a trained model to a new site, with or without labels, and with no source data."""
 
-import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor, nn
 
+from sagnet_rp.adaptation.to_site import Adapt, SiteFit, shares_of
 from sagnet_rp.datasets.benchmarks import is_at_hand
 from sagnet_rp.datasets.dataset import Sample
-from sagnet_rp.datasets.identity import identify
-from sagnet_rp.datasets.labels import read_labels
+from sagnet_rp.datasets.identity import HASH, contents_of
+from sagnet_rp.datasets.labels import Paths, StrPath, as_paths, images_in
 from sagnet_rp.datasets.splits import Split
-from sagnet_rp.deploy.run_data import Paths, StrPath, calibration_of, images_in, open_run_data
+from sagnet_rp.deploy.run_data import calibration_of, open_run_data
 from sagnet_rp.errors import UserError
 from sagnet_rp.evaluation.calibration import Calibration
-from sagnet_rp.evaluation.predictions import (
-    Predictions,
-    labels_of,
-    predictions_of,
-    result_scores,
-    summary_scores,
-    tally,
-)
-from sagnet_rp.files.cache import content_hashes
-from sagnet_rp.files.writing import atomic, write_json
+from sagnet_rp.evaluation.predictions import Predictions, labels_of, result_scores
+from sagnet_rp.files.progress import notice
 from sagnet_rp.hardware import pick_device
-from sagnet_rp.models.backbones import linear_from
-from sagnet_rp.models.classifier import Classifier, plain_weights
-from sagnet_rp.models.probe import Examples
-from sagnet_rp.runs.certificate import FORECAST
+from sagnet_rp.runs.derived import derived_result, finished_result, require_empty, save_derived, with_lineage
 from sagnet_rp.runs.provenance import Provenance, images_of
-from sagnet_rp.runs.result import read_result
-from sagnet_rp.runs.run import RunFolder, save_model
+from sagnet_rp.runs.result import RunResult
+from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluationData
-from sagnet_rp.training.probe import examples_of
-from sagnet_rp.training.site import Sources, fit_to_site, refit
-from sagnet_rp.training.test_time import SiteImages, fit_to_images
+from sagnet_rp.settings.loading import Tree
+from sagnet_rp.sites.intake import add_labels, follow_move, labelled_images
+from sagnet_rp.sites.site import Site, by_content, read_sites, site_of
 
 
 @dataclass(frozen=True)
 class Adaptation:
     out: Path
+    site: str
     pictures: int
     """The different images that were used."""
+    labelled: int
+    """How many of them have a label, from this call or an earlier one."""
     changed: int
-    """How many of them have another label now."""
+    """How many of them the model labels otherwise now."""
     labels_before: dict[str, int]
     labels_after: dict[str, int]
     steps: list[str]
@@ -59,130 +49,128 @@ class Adaptation:
 
 
 @torch.inference_mode(False)
-def adapt(run: StrPath, *paths: Paths, out: StrPath, labels: StrPath | None = None, device: str = "auto") -> Adaptation:
-    """Write a new run to `out`, whose model is that of `run` fitted to the images in `paths`, files or folders.
+def adapt(
+    run: StrPath,
+    *paths: Paths,
+    out: StrPath,
+    labels: Paths | None = None,
+    class_shares: Mapping[str, float] | None = None,
+    site: str | None = None,
+    device: str = "auto",
+) -> Adaptation:
+    """Write a new run to `out`, whose model is that of `run` fitted to a site's images.
 
-    `labels` is a CSV of path and label, or a folder of classes, for some images of the same site.
+    Args:
+        run: A finished run, which may itself be adapted.
+        paths: Images, folders of them, or CSVs. Without any, the images that the run remembers of the site are used.
+        out: The new run's folder.
+        labels: Files of labels for some of the site's images. They join those that the run was given there before.
+        class_shares: How common each class is at the site, if that is known.
+        site: The site's name. By default it is known by its images, and named after their folder.
+        device: auto, cpu, cuda or cuda:N.
     """
     folder, out = RunFolder.of(run), Path(out).expanduser()
-    model = folder.model(pick_device(device))
-    if not folder.result.exists():
-        raise UserError(f"{folder.path} has no result.json: adapt takes a finished run")
-    result = read_result(folder.result)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists: choose another --out")
-    given = read_labels(Path(labels).expanduser(), model.classes) if labels else []
-    files = [*(images_in(paths) if any(paths) or not given else ()), *(Path(sample.path) for sample in given)]
-    calibration, settings = calibration_of(folder, model), folder.settings()
+    result = finished_result(folder)
+    require_empty(out)
+    if class_shares:
+        shares_of(class_shares, result.classes)
+    places, sites = as_paths(paths), read_sites(folder.path)
+    images = images_in(places) if places or not labels else []
+    labelled = labelled_images(as_paths([labels or ()]), result.classes, sites, images)
+    own = _with_teaching(sites, images, labelled, result.classes, site)
+    follow_move(own, own.teaching if images else own.images, places)
+    split, lost_labels = _split_of(own, images)
 
-    # In the order of their hashes, images are shuffled, and their names and folders decide nothing.
-    by_hash = {digest or str(file): file for digest, file in zip(content_hashes(files), files, strict=True)}
-    site = SiteImages.of(model, [by_hash[digest] for digest in sorted(by_hash)], calibration)
-    labelled = {identity: one for one, identity in identify(given, settings.data).items() if one.label}
-    labelled = dict(sorted(labelled.items()))
-    model, answers, steps = _fitted(folder, model, site, [*labelled.values()], calibration)
-    before, after = site.table[site.used], answers[site.used]
-    counts = (table.predicted.bincount(minlength=len(model.classes)).tolist() for table in (before, after))
-    labels_before, labels_after = (dict(zip(model.classes, row, strict=True)) for row in counts)
-    used, changed = (
-        Split({}, {}, {}, "", unlabelled=[*after.samples], labelled=[*labelled.values()]),
-        int((before.predicted != after.predicted).sum()),
-    )
+    model = folder.model_to_adapt(pick_device(device))
+    calibration = calibration_of(folder, model)
+    model, fit = Adapt(class_shares, own.id, calibration, lost_labels)(model, split)
+    if forgotten := len(split.labelled) + len(lost_labels) - fit.labelled:
+        notice(f"warning: {forgotten} labelled images of {own.name} cannot be read or found, and so taught nothing.")
 
-    provenance = folder.provenance() | Provenance.of(used, images_of(used, settings.data))
-    scores = result_scores({}, _target_tallies(folder, model, answers, provenance))
-    roles = {name: result.target_roles.get(name, "held out") for name in scores["target_accuracy"]}
-    record = {"pictures": len(after.samples), "changed": changed, "left_out": len(site.left_out), "steps": steps}
-    lineage = _lineage(result.adaptation, "labels+adapt" if labelled else "adapt")
-    changes = {key: value for key, value in scores.items() if key.startswith("target")} | {
-        "targets": list(roles),
-        "target_roles": {name: "after adapting" if role == "held out" else role for name, role in roles.items()},
-        "adaptation": lineage
-        | record
-        | {"labelled": [*lineage.get("labelled", ()), *(one.content for one in labelled)]},
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
-    with atomic(out.resolve()) as partial:
-        new = RunFolder(partial)
-        save_model(model, provenance, new.selected)
-        _carry_over(folder, new)
-        if calibration:
-            calibration.model_copy(update={"inherited": True}).save(partial)
-        write_json(new.result, result.model_dump() | changes)
-    done = changed, labels_before, labels_after, steps, site.left_out
-    return Adaptation(out, len(after.samples), *done, scores["target_accuracy"])
+    taught = [sample for sample in fit.after.samples if sample.label]
+    used = Split({}, {}, {}, "", unlabelled=[one for one in fit.after.samples if not one.label], labelled=taught)
+    provenance = folder.provenance() | Provenance.of(used, images_of(used, folder.settings().data))
+    changes = _target_scores(folder, fit.after, provenance, calibration, result)
+    changes["adaptation"] = _adaptation_record(result, fit, taught)
+    name = result.method if result.method.endswith("+adapt") else f"{result.method}+adapt"
+    new_result = derived_result([folder], name, "Adapt", fit.record(), changes)
+    inherited = calibration and calibration.model_copy(update={"inherited": True})
+    others = [other for other in sites if other is not own]
+    save_derived(folder, model, provenance, inherited, new_result, [*others, own], out)
+
+    before, after = (_label_counts(table, model.classes) for table in (fit.before, fit.after))
+    counts = fit.images, fit.labelled, fit.changed
+    return Adaptation(out, own.name, *counts, before, after, fit.sentences(), fit.left_out, new_result.target_accuracy)
 
 
-def _fitted(
-    folder: RunFolder, model: Classifier, site: SiteImages, labelled: list[Sample], calibration: Calibration | None
-) -> tuple[Classifier, Predictions, list[str]]:
-    """The new model, its answers for the site, and what was done."""
-    settings, answers = folder.settings(), site.table
-    metric, frozen_norm = settings.selection.metric, settings.model.freeze_norm or settings.model.is_frozen
-    if folder.features.is_file():
-        examples = examples_of(model, {"": labelled}) if labelled else None
-        head, steps = fit_to_site(
-            _head_of(model), Sources.read(folder.features), answers.features[site.used], examples, metric
-        )
-    elif not labelled:
-        return model, *fit_to_images(model, site, calibration, frozen_norm)
+def _with_teaching(
+    sites: Sequence[Site], images: list[Sample], labelled: dict[str, Sample], classes: Sequence[str], name: str | None
+) -> Site:
+    """Return the site of these images, which has taken in the labels as ones to teach with."""
+    found = by_content(images) | labelled
+    if not found:
+        raise UserError(f"no image to adapt to: {images[0].path} cannot be opened")
+    site = site_of(sites, found, classes, name)
+    add_labels(site, labelled)
+    site.teaching = list(dict.fromkeys([*site.teaching, *(key for key, sample in labelled.items() if sample.label)]))
+    return site
+
+
+def _split_of(site: Site, images: list[Sample]) -> tuple[Split, dict[str, str]]:
+    """Return the images to adapt to, and by content the labels of those to teach with whose files are gone."""
+    teaching = [content for content in site.teaching if site.labels[content].label]
+    at_hand = site.at_hand(teaching)
+    lost = {content[:HASH]: site.labels[content].label for content in set(teaching) - set(at_hand)}
+    if images:
+        unlabelled = [sample._replace(domain=site.name) for sample in images]
     else:
-        known, changed = predictions_of(model, labelled, features=True), folder.model(model.head.weight.device)
-        table, steps = fit_to_images(changed, site, calibration, frozen_norm, cautious=False)
-        again = predictions_of(changed, labelled, features=True)
-        if summary_scores(again.tallies())[metric] >= summary_scores(known.tallies())[metric]:
-            model, answers, known = changed, table, again
-        else:
-            steps = ["Fitting to the images alone did worse on the labels, and was undone."]
-        head, more = refit(_head_of(model), Examples(known.features, known.labels, 0 * known.labels), metric)
-        steps += more
-    model.head.load_state_dict(head.state_dict())
-    return model, replace(answers, logits=head(answers.features).detach()), steps
+        unlabelled = [site.sample(content, labelled=False) for content in site.at_hand(site.images)]
+    labelled = [site.sample(content) for content in at_hand]
+    return Split({}, {}, {}, "", unlabelled=unlabelled, labelled=labelled), dict(sorted(lost.items()))
 
 
-def _head_of(model: Classifier) -> nn.Linear:
-    return linear_from(plain_weights(model.head))
+def _adaptation_record(parent: RunResult, fit: SiteFit, taught: list[Sample]) -> Tree:
+    record = with_lineage(parent.adaptation, "labels+adapt" if fit.labelled else "adapt")
+    labelled = [*record.get("labelled", ()), *contents_of([sample.path for sample in taught])]
+    record |= {"pictures": fit.images, "changed": fit.changed, "left_out": len(fit.left_out), "steps": fit.sentences()}
+    return record | {"labelled": list(dict.fromkeys(labelled))}
 
 
-def _lineage(earlier: dict[str, Any] | None, kind: str) -> dict[str, Any]:
-    """The labels that training learnt, and its teacher, still bear on the new run's scores."""
-    if not earlier:
-        return {"kind": kind}
-    kind = earlier["kind"] if earlier["kind"].endswith(kind) else f"{earlier['kind']}+{kind}"
-    return {"kind": kind, "earlier": earlier} | {key: earlier[key] for key in ("labelled", "teacher") if key in earlier}
+def _target_scores(
+    folder: RunFolder, seen: Predictions, provenance: Provenance, calibration: Calibration | None, parent: RunResult
+) -> Tree:
+    """Return the result's keys for those of the run's targets that are at hand, and all of whose images were `seen`.
+
+    The images that the model was taught on are not scored.
+    """
+    row_of = {content: row for row, content in enumerate(contents_of([sample.path for sample in seen.samples]))}
+    samples, rows = [], []
+    for members in _scorable_targets(folder, provenance, parent).values():
+        contents = contents_of([sample.path for sample in members])
+        if row_of.keys() >= set(contents):
+            samples += members
+            rows += [row_of[content] for content in contents]
+    table = replace(seen, samples=samples, labels=labels_of(samples, parent.classes), logits=seen.logits[rows])
+    scores = result_scores(None, replace(table, each_view=seen.each_view[rows]), calibration)
+
+    roles = {name: parent.target_roles.get(name, "held out") for name in scores["target_accuracy"]}
+    roles = {name: "after adapting" if role == "held out" else role for name, role in roles.items()}
+    own = {key: value for key, value in scores.items() if key.startswith("target")}
+    return own | {"targets": list(roles), "target_roles": roles}
 
 
-def _target_tallies(
-    folder: RunFolder, model: Classifier, seen: Predictions, provenance: Provenance
-) -> dict[str, Tensor]:
-    """For the run's targets that are at hand, and all of whose images were `seen`. Labelled ones do not count."""
+def _scorable_targets(folder: RunFolder, provenance: Provenance, parent: RunResult) -> dict[str, list[Sample]]:
+    """Return the run's own targets, or none if its data is away. Adapting itself needs none of that data."""
+    data = folder.settings().data
     try:
-        data = open_run_data(folder, EvaluationData(), provenance) if is_at_hand(folder.settings().data) else None
-    except (UserError, OSError):  # adapting needs none of the run's data
+        if not (parent.targets or data.target) or not is_at_hand(data):
+            return {}
+        found = open_run_data(folder, EvaluationData(), provenance)
+    except (UserError, OSError):
         return {}
-    predicted = dict(zip(content_hashes([sample.path for sample in seen.samples]), seen.predicted, strict=True))
-    tallies = {}
-    for domain, samples in data.scored.split.target.items() if data and data.is_own else ():
-        if (
-            data
-            and data.scored.roles[domain] != "trained on"
-            and predicted.keys() >= set(hashes := content_hashes([sample.path for sample in samples]))
-        ):
-            answers, labels = torch.stack([predicted[key] for key in hashes]), labels_of(samples, model.classes)
-            tallies[domain] = tally(answers, labels, len(model.classes))
-    return tallies
+    targets = found.scored.split.target if found.is_own else {}
+    return {name: samples for name, samples in targets.items() if found.scored.roles[name] != "trained on"}
 
 
-def _carry_over(old: RunFolder, new: RunFolder) -> None:
-    """How the model was trained. Permissions stay behind, as the old run may be read-only."""
-    for path in (
-        old.record,
-        old.config,
-        old.features,
-        old.path / FORECAST,
-        *(old.path / "tensorboard").glob("events.*"),
-    ):
-        if path.is_file():
-            copy = new.path / path.relative_to(old.path)
-            copy.parent.mkdir(exist_ok=True)
-            shutil.copyfile(path, copy)
+def _label_counts(table: Predictions, classes: Sequence[str]) -> dict[str, int]:
+    return dict(zip(classes, table.predicted.bincount(minlength=len(classes)).tolist(), strict=True))

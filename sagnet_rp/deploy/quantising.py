@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sagnet_rp.deploy.onnx_file import IR_VERSION
+
 SMOOTHED = 16  # images that a transformer's largest values are taken from
 FITTED = 64  # images that a CNN's ranges are taken from
 WEIGHTS = {"per_channel": True, "reduce_range": True}  # with all 8 bits, sums overflow on a processor without VNNI
@@ -27,12 +29,14 @@ class Int8Check:
     speed_up: float
 
 
-def quantise(source: Path, out: Path, images: Sequence[np.ndarray]) -> None:
-    """A transformer's activations get their ranges as the model runs. A CNN's get fixed ones, from `images`."""
+def quantise(source: bytes, images: Sequence[np.ndarray]) -> bytes:
+    """Return the int8 model. A transformer finds its ranges as it runs, and a CNN gets fixed ones from `images`."""
     import onnx
     from onnxruntime import quantization
 
-    model = onnx.load(source)
+    model = onnx.load_from_string(source)
+    del model.graph.output[1:]
+    notes = {note.key: note.value for note in model.metadata_props}
     kinds = [node.op_type for node in model.graph.node]
     with TemporaryDirectory() as folder, ExitStack() as stack:
         stack.callback(logging.disable, logging.root.manager.disable)
@@ -46,16 +50,17 @@ def quantise(source: Path, out: Path, images: Sequence[np.ndarray]) -> None:
         else:
             feeds = ({"images": image[None]} for image in images[:FITTED])
             reader: Any = SimpleNamespace(get_next=lambda: next(feeds, None))
-            quantization.quantize_static(source, file, reader, activation_type=quantization.QuantType.QUInt8, **WEIGHTS)
+            quantization.quantize_static(model, file, reader, activation_type=quantization.QuantType.QUInt8, **WEIGHTS)
         small = onnx.load(file)
-    notes = {note.key: note.value for note in model.metadata_props if note.key != "certificate"}
     onnx.helper.set_model_props(small, notes)
-    out.write_bytes(small.SerializeToString())
+    small.ir_version = IR_VERSION
+    return bytes(small.SerializeToString())
 
 
 def _smooth(model: Any, images: Sequence[np.ndarray]) -> None:
-    """A few channels of a transformer are far larger than the rest, and would take all of the 8 bits. So each product
-    x W becomes (x / s) (s W), where s is the root of the channel's largest x over its largest W (Xiao et al. 2023).
+    """Even out a transformer's channels, of which a few would take all of the 8 bits (Xiao et al. 2023).
+
+    Each product x W becomes (x / s) (s W), where s is the root of the channel's largest x over its largest W.
     """
     import onnxruntime
     from onnx import helper, numpy_helper
@@ -80,13 +85,14 @@ def _smooth(model: Any, images: Sequence[np.ndarray]) -> None:
         node.input[:] = [f"{name}.input", f"{name}.weight"]
 
 
-def run_onnx(file: Path, images: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
-    """Each image's class, and the median milliseconds for one image at a time."""
+def run_onnx(model: bytes, images: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
+    """Return each image's class, and the median milliseconds for one image at a time."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session, labels, times = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"]), [], []
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    labels, times = [], []
     for image in images:
         started = time.perf_counter()
         labels.append(session.run(None, {"images": image[None]})[0].argmax())

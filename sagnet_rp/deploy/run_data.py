@@ -1,46 +1,28 @@
-"""What the commands on a finished run share: the images that they are given, the run's data, and its calibration."""
+"""What the commands on a finished run share: its data and its calibration."""
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from sagnet_rp.datasets.benchmarks import is_at_hand, open_dataset
-from sagnet_rp.datasets.dataset import Dataset, plain_name
+from sagnet_rp.datasets.dataset import Dataset, Sample, plain_name
+from sagnet_rp.datasets.identity import identify
 from sagnet_rp.datasets.splits import Split, choose_domains, members_of
 from sagnet_rp.errors import UserError, describe
-from sagnet_rp.evaluation.calibration import Calibration, calibrate, read_calibration
-from sagnet_rp.evaluation.predictions import predictions_of
+from sagnet_rp.evaluation.calibration import Calibration, read_calibration
+from sagnet_rp.evaluation.predictions import calibrate, predictions_of
 from sagnet_rp.files.formats import EXPORTED
 from sagnet_rp.files.progress import notice
-from sagnet_rp.files.walk import find_images
 from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.runs import migrate
 from sagnet_rp.runs.held_out import ScoredSplit, honest_split
 from sagnet_rp.runs.provenance import Provenance, images_of
 from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
-from sagnet_rp.settings.data import EvaluationData
-
-StrPath = str | PathLike[str]
-Paths = StrPath | Iterable[StrPath]
-
-
-def images_in(given: Iterable[Paths]) -> list[Path]:
-    files = []
-    for paths in given:
-        for path in (Path(one).expanduser() for one in ([paths] if isinstance(paths, str | PathLike) else paths)):
-            if not path.exists():
-                raise UserError(f"{path}: no such file or folder")
-            if not (found := find_images(path) if path.is_dir() else [path]):
-                raise UserError(f"{path} holds no images")
-            files += found
-    if not files:
-        raise UserError("no images: give files, or folders of them")
-    return files
+from sagnet_rp.settings.data import DataSettings, EvaluationData
 
 
 @dataclass(frozen=True)
@@ -55,7 +37,10 @@ class RunData:
 
 
 def open_run_data(folder: RunFolder, asked: EvaluationData, provenance: Provenance | None = None) -> RunData:
-    """The run's own split; in other data, every domain but its sources is a target; or all of the asked domains."""
+    """Return the run's own split. In other data, every domain that it did not learn from is a target.
+
+    Domains that are asked for by name are scored whole.
+    """
     stored, inputs = folder.settings().data, folder.inputs()
     settings = stored.model_copy(update={name: value for name, value in asked if value and name != "target"})
     if stored.classes and not asked.root:
@@ -67,14 +52,16 @@ def open_run_data(folder: RunFolder, asked: EvaluationData, provenance: Provenan
     sources = read_result(folder.result).sources if folder.result.exists() else choose_domains(dataset, settings)[0]
 
     present = [domain for domain in sources if domain in dataset.by_domain]
+    if not is_own and provenance.complete:
+        present = [domain for domain in present if _was_learnt(dataset.by_domain[domain], provenance, settings)]
     if asked.target or not present:
         dataset.require_domains(asked.target, "data.target")
-        split = Split(
-            {}, {}, {name: dataset.by_domain[name] for name in map(plain_name, asked.target or dataset.domains)}, ""
-        )
+        targets = {name: dataset.by_domain[name] for name in map(plain_name, asked.target or dataset.domains)}
+        split = Split({}, {}, targets, "")
     else:
-        domains = {} if same_names else {"sources": present, "target": []}
+        domains = {} if same_names and present == sources else {"sources": present, "target": []}
         split = honest_split(dataset, settings.model_copy(update=domains), provenance)
+
     audit = ScoredSplit.of(split, provenance, images_of(split, settings))
     for name in [name for name, rest in audit.split.target.items() if not rest]:
         audit.split.target[name], audit.roles[name] = split.target[name], "trained on"
@@ -83,8 +70,14 @@ def open_run_data(folder: RunFolder, asked: EvaluationData, provenance: Provenan
     return RunData(dataset, audit, is_own, provenance.complete)
 
 
+def _was_learnt(samples: list[Sample], provenance: Provenance, settings: DataSettings) -> bool:
+    """Whether these are mostly the images that the model learnt from, and not fresh ones under a source's name."""
+    contacts = provenance.contacts(identify(samples, settings)).values()
+    return 2 * sum(bool(one.copy and one.copy.use in ("train", "val")) for one in contacts) >= len(samples)
+
+
 def calibration_of(folder: RunFolder, model: Classifier, required: bool = False) -> Calibration | None:
-    """The stored one. A run without gets one now: if it is `required`, or takes one pass and no download."""
+    """Return the run's calibration. A run without one gets it now, if that is `required` or needs no download."""
     if stored := read_calibration(folder.path):
         return stored
     if not required and folder.record.is_file() and folder.settings().data.classes:
@@ -125,7 +118,7 @@ def keep_calibration(folder: RunFolder, calibration: Calibration) -> Calibration
 
 
 def files_read_by(folder: RunFolder) -> list[Path]:
-    """The run's data and its starting weights, which no output may replace."""
+    """Return the run's data and its starting weights, which no output may replace."""
     if not folder.record.exists():
         return []
     settings = folder.settings()
@@ -135,7 +128,7 @@ def files_read_by(folder: RunFolder) -> list[Path]:
 
 @contextmanager
 def unless_read_only(run: Path, consequence: str) -> Iterator[None]:
-    """A run on a read-only share is still of use: what cannot be stored in it costs a notice."""
+    """Turn a failure to write into a read-only run into a notice, since such a run is still of use."""
     try:
         yield
     except OSError as error:

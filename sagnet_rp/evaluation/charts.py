@@ -16,12 +16,13 @@ from tensorboard.backend.event_processing.event_accumulator import SCALARS, Even
 from torch import Tensor
 
 from sagnet_rp.evaluation.calibration import Calibration
+from sagnet_rp.evaluation.metrics import BINS, calibration_error
 from sagnet_rp.evaluation.predictions import Predictions
 from sagnet_rp.files.figures import new_figure, plain
 
 SIZE = (10, 3.6)  # inches
 MOST_IN_LEGEND, LONGEST_NAME = 12, 40
-BINS, FEWEST_IN_BIN = 15, 5
+FEWEST_IN_BIN = 5
 
 Curves = Mapping[str, Mapping[int, float]]
 MOST_COUNTED, MOST_NAMED = 16, 70  # classes
@@ -37,11 +38,6 @@ class Reliability(NamedTuple):
     confidence: Tensor
     accuracy: Tensor
 
-    @property
-    def error(self) -> float:
-        """The expected calibration error."""
-        return float((self.confidence - self.accuracy).abs() @ self.images / self.images.sum())
-
 
 def reliability(confidence: Tensor, right: Tensor) -> Reliability:
     bins = (confidence * BINS).long().clamp(max=BINS - 1)
@@ -51,7 +47,7 @@ def reliability(confidence: Tensor, right: Tensor) -> Reliability:
 
 
 def risk_coverage(confidence: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    """The share of images kept, the surest first, and the accuracy of those."""
+    """Return the share of images kept, the surest first, and the accuracy of those."""
     kept = torch.arange(1, len(right) + 1)
     return kept / len(right), right[confidence.argsort(descending=True, stable=True)].cumsum(0) / kept
 
@@ -81,7 +77,7 @@ class Scored:
         return self.calibration.confidence(self.table.logits) if self.calibration else self.probability
 
     def calibration_errors(self) -> dict[str, float | None]:
-        raw, calibrated = (reliability(sure, self.table.right).error for sure in (self.probability, self.confidence))
+        raw, calibrated = (calibration_error(sure, self.table.right) for sure in (self.probability, self.confidence))
         return {"raw": raw, "calibrated": calibrated if self.calibration else None}
 
 

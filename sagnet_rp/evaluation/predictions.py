@@ -1,43 +1,42 @@
-"""The table of a model's answers, the one function that makes it, and its scores.
+"""The table of a model's answers, and the one function that makes it."""
 
-Scores follow from a `tally`, whose size grows only with the number of classes.
-"""
-
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
-from statistics import fmean
+from itertools import compress, islice
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.errors import UserError
+from sagnet_rp.evaluation.calibration import Calibration, Unfamiliar, confidence_of, fit_calibration
+from sagnet_rp.evaluation.metrics import calibration_error, domain_scores, mean_auc, summary_scores, tally
 from sagnet_rp.files.progress import track
+from sagnet_rp.files.threads import attempt_each
+from sagnet_rp.loading.preprocessing import structure
 from sagnet_rp.models.classifier import BATCH, Classifier, run_network
 from sagnet_rp.settings.loading import Tree
 
-ABOVE_CHANCE = 0.15  # of the way from chance to a perfect score
+LOOKED_AT = 32  # validation images, to tell whether flat or grainy ones are ordinary in this data
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A row for each image. `table[rows]` takes a mask."""
+    """A row for each image. `table[mask]` selects rows."""
 
     samples: Sequence[Sample]
     labels: Tensor
     """Class numbers, and -1 where an image has no label."""
     logits: Tensor
-    features: Tensor
-    """The head's input, `(N, D)`. D is 0 where they were not asked for."""
+    each_view: Tensor
+    """The head's input for each view, `(N, V, D)`. D is 0 where features were not asked for."""
 
-    def __getitem__(self, rows: Tensor | Sequence[bool]) -> "Predictions":
+    def __getitem__(self, rows: Tensor | np.ndarray | Sequence[bool]) -> "Predictions":
         mask = torch.as_tensor(rows, dtype=torch.bool)
-        return Predictions(
-            [*compress(self.samples, mask.tolist())], self.labels[mask], self.logits[mask], self.features[mask]
-        )
+        samples = [*compress(self.samples, mask.tolist())]
+        return Predictions(samples, self.labels[mask], self.logits[mask], self.each_view[mask])
 
     def by_domain(self) -> dict[str, "Predictions"]:
         domains = [sample.domain for sample in self.samples]
@@ -45,6 +44,19 @@ class Predictions:
 
     def tallies(self) -> dict[str, Tensor]:
         return {name: table.tally for name, table in self.by_domain().items()}
+
+    def scores(self, temperature: float = 1.0) -> dict[str, float]:
+        """Return every score of these rows. The calibration error is that of the confidence at this temperature."""
+        scores = domain_scores(self.tally)
+        scores["calibration_error"] = calibration_error(confidence_of(self.logits, temperature), self.right)
+        if (area := mean_auc(self.logits, self.labels)) is not None:
+            scores["auc"] = area
+        return scores
+
+    @cached_property
+    def features(self) -> Tensor:
+        """The mean over the views, `(N, D)`."""
+        return self.each_view.mean(1)
 
     @cached_property
     def predicted(self) -> Tensor:
@@ -56,7 +68,7 @@ class Predictions:
 
     @cached_property
     def confusion(self) -> Tensor:
-        """The rows are true classes."""
+        """The counts, with a row for each true class."""
         classes = self.logits.shape[1]
         return (self.labels * classes + self.predicted).bincount(minlength=classes**2).view(classes, classes)
 
@@ -71,31 +83,77 @@ def predictions_of(
     samples: Sequence[Sample],
     description: str = "",
     features: bool = False,
-    views: Iterable[Tensor] | None = None,
+    batches: Iterable[Tensor] | None = None,
     precision: str | None = None,
 ) -> Predictions:
-    """On the model's device, and by default in its precision. A frozen model's features come from the cache.
+    """Return a model's answers, by default in its own precision. A frozen model's features come from the cache.
 
-    `views` are these images, where the caller reads them itself. It may add to `samples` as it goes.
+    `batches` are these images' pixels, where the caller reads them itself. It may add to `samples` as it goes.
     """
-    paths, found = [sample.path for sample in samples], None
-    if views is None and model.encoder and paths:
-        found = model.encoder(paths)
+    paths, views, classes = [sample.path for sample in samples], model.preprocessing.view_count, len(model.classes)
+    # A head that was fitted to half-precision features still works in float32.
+    applies_head = bool(model.encoder) or (model.precision != "float32" and model.has_linear_head)
+    if batches is None and model.encoder and paths:
+        logits, each_view = None, model.encoder.of_each_view(paths)
     else:
-        views = model.preprocessing.views(paths, BATCH) if views is None else views
-        views = (
-            track(views, description, -(-len(paths) // model.preprocessing.at_once(BATCH))) if description else views
-        )
-        needed = features or model.precision != "float32"
-        forward = model.with_features if needed else lambda images: (model(images), images.new_empty(len(images), 0))
-        logits, taken = run_network(model, forward, model.preprocessing, views, precision or model.precision)
-        found = taken if model.precision != "float32" and len(taken) else None
-    if found is not None:  # a head that was fitted to half-precision features still works in float32
-        logits, taken = linear(found, model.head.weight.cpu(), model.head.bias.cpu()), found
+        batches = model.preprocessing.batches(paths, BATCH) if batches is None else batches
+        if description:
+            batches = track(batches, description, -(-len(paths) // model.preprocessing.at_once(BATCH)))
+        forward = model.of_each_view if features or applies_head else model.logits_of_each_view
+        logits, each_view = run_network(model, forward, model.preprocessing, batches, precision or model.precision)
+        logits = logits.view(len(samples), views, classes).mean(1)
+        each_view = each_view.view(len(samples), views, each_view.shape[1])
+    if logits is None or (applies_head and len(samples)):
+        logits = model.get_head()(each_view.mean(1))
         if not logits.isfinite().all():
             raise UserError("the model's classifier gives outputs that are not finite")
-    logits, taken = logits.view(len(samples), len(model.classes)), taken if features else taken[:, :0]
-    return Predictions(samples, labels_of(samples, model.classes), logits, taken)
+    kept = each_view if features else each_view.new_empty(len(samples), views, 0)
+    return Predictions(samples, labels_of(samples, model.classes), logits, kept)
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A model's answers for files that nobody has checked."""
+
+    table: Predictions
+    """Of the files that could be read."""
+    structures: Tensor
+    """Each one's contrast and coherence, `(N, 2)`."""
+    errors: list[str]
+    """A line for each other file."""
+
+    def unfamiliar(self, calibration: Calibration | None) -> list[Unfamiliar | None]:
+        """Return whether each image is blank or noise. Without a calibration that is not known."""
+        return calibration.unfamiliar(self.structures) if calibration else [None] * len(self.structures)
+
+
+def inspect_images(model: Classifier, samples: Sequence[Sample], description: str = "") -> Inspection:
+    """Return the answers and features for the files that can be read, and the errors of the others."""
+    preprocessing, paths = model.preprocessing, [sample.path for sample in samples]
+    if model.encoder and paths:
+        structures = model.encoder.look(paths)[1]
+        is_unread = structures[:, 0].isnan()
+        errors = attempt_each(preprocessing.pixels, [*compress(paths, is_unread.tolist())])
+        table = predictions_of(model, [*compress(samples, (~is_unread).tolist())], features=True)
+        return Inspection(table, structures[~is_unread], [*map(str, errors)])
+
+    readable: list[Sample] = []
+    unread: list[str] = []
+    all_structures = [torch.empty(0, 2)]
+
+    def batches() -> Iterator[Tensor]:
+        results = attempt_each(preprocessing.pixels, paths)
+        read = zip(samples, track(results, description, len(paths)) if description else results, strict=True)
+        while batch := list(islice(read, preprocessing.at_once(BATCH))):
+            unread.extend(str(pixels) for _, pixels in batch if isinstance(pixels, UserError))
+            if good := [(sample, pixels) for sample, pixels in batch if not isinstance(pixels, UserError)]:
+                readable.extend(sample for sample, _ in good)
+                stacked = torch.stack([pixels for _, pixels in good])
+                all_structures.append(structure(stacked))
+                yield stacked
+
+    table = predictions_of(model, readable, features=True, batches=batches())
+    return Inspection(table, torch.cat(all_structures), unread)
 
 
 def labels_of(samples: Sequence[Sample], classes: Sequence[str]) -> Tensor:
@@ -103,57 +161,39 @@ def labels_of(samples: Sequence[Sample], classes: Sequence[str]) -> Tensor:
     return torch.tensor([number_of[sample.label] for sample in samples], dtype=torch.long)
 
 
-def tally(predictions: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """`(3, classes)`: the images of each class that are right, that have it as label, and that are predicted as it."""
-    return torch.stack(
-        [part.bincount(minlength=classes) for part in (labels[predictions == labels], labels, predictions)]
-    )
+def domains_of(samples: Sequence[Sample]) -> Tensor:
+    """Return a number for each sample's domain, in the order of first appearance."""
+    numbers: dict[str, int] = {}
+    return torch.tensor([numbers.setdefault(sample.domain, len(numbers)) for sample in samples], dtype=torch.long)
 
 
-def class_accuracies(counts: Tensor) -> list[float | None]:
-    """None for a class without images."""
-    return [right / total if total else None for right, total, _ in counts.T.tolist()]
+def calibrate(model: Classifier, val: Predictions) -> Calibration:
+    """Return the calibration that follows from a model's answers for its validation images."""
+    spread = [sample.path for sample in val.samples[:: -(-len(val.samples) // LOOKED_AT)]]
+    structures = torch.cat([structure(pixels) for pixels in model.preprocessing.batches(spread)])
+    return fit_calibration(val.logits, val.labels, structures)
 
 
-def domain_scores(counts: Tensor) -> dict[str, float]:
-    """As in scikit-learn, balanced accuracy is over the classes present, and macro-F1 over those predicted too."""
-    right, true, predicted = counts.double()
-    return {
-        "accuracy": float(right.sum() / true.sum()),
-        "balanced_accuracy": float((right / true)[true > 0].mean()),
-        "macro_f1": float((2 * right / (true + predicted))[true + predicted > 0].mean()),
-    }
-
-
-def summary_scores(tallies: Mapping[str, Tensor]) -> dict[str, float]:
-    """Each score's mean over the domains, which count equally, and the worst domain's accuracy."""
-    scores = [domain_scores(counts) for counts in tallies.values()]
-    means = {name: fmean(score[name] for score in scores) for name in scores[0]}
-    return means | {"worst_domain": min(score["accuracy"] for score in scores)}
-
-
-def result_scores(val: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> Tree:
-    """The keys of `result.json` that follow from these tallies."""
-    val_scores = summary_scores(val) if val else {}
-    target_scores = {domain: domain_scores(counts) for domain, counts in target.items()}
+def result_scores(val: Predictions | None, target: Predictions, calibration: Calibration | None = None) -> Tree:
+    """Return the keys of `result.json` that follow from the answers for the validation and the target images."""
+    val_tallies, targets = val.tallies() if val else {}, target.by_domain()
+    val_scores = summary_scores(val_tallies) if val_tallies else {}
+    temperature = calibration.temperature if calibration else 1.0
+    target_scores = {domain: table.scores(temperature) for domain, table in targets.items()}
     return {
         "val_accuracy": val_scores.get("accuracy"),
         "val_scores": val_scores,
-        "source_accuracy": {domain: domain_scores(counts)["accuracy"] for domain, counts in val.items()},
+        "source_accuracy": {domain: domain_scores(counts)["accuracy"] for domain, counts in val_tallies.items()},
         "target_accuracy": {domain: scores["accuracy"] for domain, scores in target_scores.items()},
-        "target_images": {domain: int(counts[1].sum()) for domain, counts in target.items()},
+        "target_images": {domain: len(table.samples) for domain, table in targets.items()},
         "target_scores": target_scores,
     }
 
 
 def unseen_scores(target: Predictions, unseen: Container[Sample]) -> Tree:
-    """On the images that adaptation did not see, for the domains that have some."""
+    """Return the accuracy on the images that adaptation did not see, for the domains that have some."""
     tables = target[[sample in unseen for sample in target.samples]].by_domain()
     return {
         "unseen_accuracy": {domain: float(table.right.double().mean()) for domain, table in tables.items()},
         "unseen_images": {domain: len(table.samples) for domain, table in tables.items()},
     }
-
-
-def is_near_chance(balanced_accuracy: float, chance: float) -> bool:
-    return balanced_accuracy < chance + ABOVE_CHANCE * (1 - chance)

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, Self
 from sagnet_rp.algorithms import declared_ranges
 from sagnet_rp.errors import UserError, about, brief
 from sagnet_rp.runs.config import pieces_of, settings_of_pieces
+from sagnet_rp.settings.frozen import idle_settings, refuse_idle
 from sagnet_rp.settings.loading import Config, Tree, flatten, is_file
 from sagnet_rp.settings.names import ADDONS, plain_name_of
+from sagnet_rp.settings.pieces import Piece
 from sagnet_rp.settings.plugins import TOKENS, Range, read_range
-from sagnet_rp.settings.slots import SLOTS, Piece
+from sagnet_rp.settings.slots import SLOTS
 from sagnet_rp.settings.train import EXECUTION, SWEPT, TrainSettings, is_within
 
 MethodChoice = Config | type
@@ -65,6 +67,7 @@ def list_methods(configs: Sequence[Config], choices: Sequence[MethodChoice], fla
         base = settings_of_pieces(pieces, flags, name and "+".join([name, *addons]))
         label = [*(row[axis][-1].title for axis in varied if axis != naming), base.method]
         methods.append(SweepMethod(pieces, flags, base.model_copy(update={"method": "+".join(label)})))
+    refuse_idle([idle_settings(method.pieces, flags, method.base) for method in methods])
     return methods
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from sagnet_rp.errors import UserError, brief
+from sagnet_rp.errors import UserError, about, brief
 from sagnet_rp.experiments import launchers
 from sagnet_rp.experiments.jobs import Design, Job, JobLister, Keep, Keeper
 from sagnet_rp.experiments.methods import MethodChoice, Search, SweepMethod, list_methods, owner
@@ -19,10 +19,11 @@ from sagnet_rp.experiments.report.formats import Report, Table
 from sagnet_rp.experiments.report.results import Rule, find_runs
 from sagnet_rp.files.progress import notice
 from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.frozen import idle_settings, refuse_idle
 from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merge, shipped_configs
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.pipeline import warnings_before
 from sagnet_rp.training.plan import folder_name
+from sagnet_rp.training.warnings import warnings_before
 
 
 @dataclass(repr=False)
@@ -200,6 +201,12 @@ def _searches(
     searches = [Search.of(base, grid, ranges, draws, fixed) for base in bases]
     if draws and not any(search.draws for search in searches):
         raise UserError("--search: no method has a range. Give one, as --range optimizer.lr=log:1e-4:1e-2")
+    for method, search in zip(methods, searches, strict=True):
+        tried = {name: values[0] for name, values in search.grid.items()}
+        varies_the_model = any(name.startswith(("model.", "algorithm", "data.views")) for name in tried)
+        if tried and not varies_the_model and "optimizer.sam" not in tried:
+            with about(f"--grid for {method.base.method}"):
+                refuse_idle([idle_settings([], tried, method.base)])
     return list(zip(methods, searches, strict=True))
 
 

@@ -49,14 +49,16 @@ def column_key(name: str) -> str:
     return canonical(name).strip().lower()
 
 
-def read_csv(file: Path, required: Sequence[str], advice: str = "", whole_rows: bool = False) -> CsvTable:
-    """The rows under the first line that names every `required` column, in any case.
+def read_csv(
+    file: Path, required: Sequence[str], advice: str = "", whole_rows: bool = False, any_of: Sequence[str] = ()
+) -> CsvTable:
+    """Return the rows under the first line that names every `required` column and one of `any_of`, in any case.
 
     That line shows the delimiter. Titles above it, blank rows and repeats of it are passed over. `advice` ends the
     message about a missing column, and `whole_rows` refuses a row that is shorter than the header.
     """
     lines = io.StringIO(read_text(file)).readlines()
-    start, delimiter, names = _find_header(file, lines, [*map(column_key, required)], advice)
+    start, delimiter, names = _find_header(file, lines, [*map(column_key, required)], any_of, advice)
     header = [column_key(name) for name in names]
     reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
@@ -75,16 +77,22 @@ def read_csv(file: Path, required: Sequence[str], advice: str = "", whole_rows: 
     return CsvTable({key: name.strip() for key, name in zip(header, names, strict=True) if key}, rows, delimiter)
 
 
-def _find_header(file: Path, lines: list[str], required: list[str], advice: str) -> tuple[int, str, list[str]]:
+def _find_header(
+    file: Path, lines: list[str], required: list[str], any_of: Sequence[str], advice: str
+) -> tuple[int, str, list[str]]:
+    """Return the number, the delimiter and the names of the earliest line that lacks the fewest columns."""
+
+    def lacking(names: list[str]) -> list[str]:
+        keys = set(map(column_key, names))
+        return [key for key in required if key not in keys] + list(any_of[:1] if keys.isdisjoint(any_of) else ())
+
     filled = [number for number, line in enumerate(lines) if line.strip(f"{DELIMITERS} \n")][:TITLE_ROWS]
     readings = [(number, mark, _names(lines[number], mark)) for number in filled for mark in DELIMITERS]
     start, delimiter, names = min(
-        readings,
-        key=lambda reading: (len({*required} - {*map(column_key, reading[2])}), reading[0], -len(reading[2])),
-        default=(0, ",", []),
+        readings, key=lambda reading: (len(lacking(reading[2])), reading[0], -len(reading[2])), default=(0, ",", [])
     )
     keys = [column_key(name) for name in names if name.strip()]
-    if missing := [key for key in required if key not in keys]:
+    if missing := lacking(names):
         found = first_few([repr(name[:40]) for name in names], 8).replace("; ", ", ") or "nothing"
         raise UserError(f"{file}: the header has no column {', '.join(missing)}; it has {found}. {advice}".strip(" ."))
     if len(set(keys)) < len(keys):

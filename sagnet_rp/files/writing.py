@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from sagnet_rp.errors import UserError
@@ -15,13 +16,15 @@ from sagnet_rp.files.formats import RECORD
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic(path: Path, is_slow: bool = False) -> Iterator[Path]:
     """Yield a hidden sibling of `path` to make a file or a folder at, and rename it to `path` on success.
 
-    The sibling keeps the suffix, from which many writers take the format.
+    The sibling keeps the suffix, from which many writers take the format. Where writing `is_slow`, it may well be
+    killed, so the sibling always has the same name and the next attempt replaces it.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    mark = uuid.uuid5(uuid.NAMESPACE_URL, ascii(path.name)) if is_slow else uuid.uuid4()
+    partial = path.with_name(f".partial-{mark.hex[:12]}{path.suffix}")
     try:
         yield partial
         if partial.is_file():
@@ -79,22 +82,29 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file's name need not be UTF-8
 
 
+def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Yield a CSV's lines. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    for row in chain([header], rows):
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\r\n").writerow(
+            map(_as_text, row)
+        )  # a cell is quoted for those two characters
+        yield text.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str | Path) and str(cell).startswith(tuple("=+-@\t\r")) else cell
+
+
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay numbers."""
-    return "".join(map(_line, (header, *rows)))
-
-
-def _line(row: Sequence[object]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\r\n").writerow(  # a cell is quoted for the terminator's characters
-        f"'{cell}" if isinstance(cell, str | Path) and str(cell).startswith(tuple("=+-@\t\r")) else cell for cell in row
-    )
-    return text.getvalue().removesuffix("\r\n") + "\n"
+    return "".join(csv_lines(header, rows))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write each row as it comes, so that they need not fit into memory."""
     check_outputs([path], mark=",".join(header[:3]))
-    write_text(path, csv_text(header, rows))
+    with atomic(path, is_slow=True) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(csv_lines(header, rows))
 
 
 def write_json(path: Path, content: object) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,20 +14,33 @@ from sagnet_rp.models.hooks import hook_features
 from sagnet_rp.models.split import find_cut
 
 
-@dataclass
 class Context:
     """What a layer knows of its batch."""
 
-    labels: Tensor
-    """Each image's class."""
-    domains: Tensor
-    """Each image's source, numbered in sorted order. Every source has the same number of images."""
-    losses: dict[str, Tensor] = field(default_factory=dict)
+    def __init__(self, labels: Tensor | None, domains: Tensor | None) -> None:
+        self._labels, self._domains = labels, domains
+        self.losses: dict[str, Tensor] = {}
+
+    @property
+    def labels(self) -> Tensor:
+        """Each image's class."""
+        return _known(self._labels)
+
+    @property
+    def domains(self) -> Tensor:
+        """Each image's source, numbered in sorted order. Every source has the same number of images."""
+        return _known(self._domains)
 
     def add_loss(self, name: str, value: Tensor) -> None:
         """Add a scalar to the content loss. It is logged as `loss/layers/NAME`."""
         key = f"layers/{name}"
         self.losses[key] = self.losses.get(key, 0) + value
+
+
+def _known(values: Tensor | None) -> Tensor:
+    if values is None:
+        raise UserError("algorithm: a layer needs to know which images these are: call network(images, rows=...)")
+    return values
 
 
 class Layer(nn.Module):
@@ -66,7 +78,7 @@ class PlacedLayers(nn.Module):
             hook_features(backbone, place, partial(self._apply_layer, name, layer), setting)
 
     @contextmanager
-    def active(self, labels: Tensor, domains: Tensor) -> Iterator[Context]:
+    def active(self, labels: Tensor | None, domains: Tensor | None) -> Iterator[Context]:
         self.context = Context(labels, domains)
         try:
             yield self.context

@@ -37,11 +37,12 @@ class _Mixing(_Perturbation):
         self.partner = partner
 
     def perturb(self, features: Tensor, context: Context) -> Tensor:
-        count, domains = len(features), context.domains
+        count = len(features)
         own = self.weights.sample((count, 1, 1, 1)).to(features.device, non_blocking=True)
         if self.partner == "random":
             return self.mix(features, torch.randperm(count, device=features.device), own)
         # With one source, every score is in [0, 1) and the partner is any image.
+        domains = context.domains
         scores = torch.rand(count, count, device=features.device) + (domains[:, None] != domains)
         return self.mix(features, scores.argmax(1), own)
 

@@ -58,14 +58,14 @@ class Preprocessing:
         )
 
     def __call__(self, image: Image.Image | Path | str) -> Tensor:
-        return self.to_input(self.view(image)[None])[0]
+        return self.to_input(self.pixels(image)[None])[0]
 
     @property
     def shorter_side(self) -> int:
         return int(self.size / (self.crop or 1))
 
-    def view(self, image: Image.Image | Path | str) -> Tensor:
-        """uint8 `(size, size, 3)`, resized by Pillow."""
+    def pixels(self, image: Image.Image | Path | str) -> Tensor:
+        """Return the image as uint8 `(size, size, 3)`, resized by Pillow."""
         if isinstance(image, Image.Image):
             upright = upright_rgb(image, self.value_range)
         else:
@@ -89,15 +89,15 @@ class Preprocessing:
         """Large inputs go in smaller batches."""
         return max(1, min(wanted, BATCH_PIXELS // self.size**2) // self.view_count)
 
-    def views(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:
-        """Batches of views, read on several threads."""
-        views = read_each(self.view, paths)
-        while batch := list(islice(views, self.at_once(batch_size))):
+    def batches(self, paths: Sequence[Path | str], batch_size: int = 64) -> Iterator[Tensor]:
+        """Yield batches of `pixels`, which are read on several threads."""
+        images = read_each(self.pixels, paths)
+        while batch := list(islice(images, self.at_once(batch_size))):
             yield torch.stack(batch)
 
-    def to_input(self, views: Tensor) -> Tensor:
-        """uint8 `(B, H, W, 3)` to normalised `(B, 3, H, W)`, channels last."""
-        return self.normalize(views.permute(0, 3, 1, 2) / 255)
+    def to_input(self, pixels: Tensor) -> Tensor:
+        """Return uint8 `(B, H, W, 3)` as normalised `(B, 3, H, W)`, channels last."""
+        return self.normalize(pixels.permute(0, 3, 1, 2) / 255)
 
     def normalize(self, images: Tensor) -> Tensor:
         """Of images `(B, 3, H, W)` in [0, 1]."""
@@ -108,13 +108,13 @@ class Preprocessing:
 CELLS = 16  # a side; coarse enough that resizing and compression leave the cells of noise independent
 
 
-def structure(views: Tensor) -> Tensor:
-    """`(B, 2)` for uint8 views `(B, H, W, 3)`: contrast, and coherence.
+def structure(pixels: Tensor) -> Tensor:
+    """Return the contrast and the coherence, `(B, 2)`, of uint8 images `(B, H, W, 3)`.
 
     Contrast is the largest standard deviation of a channel, in grey levels, and is near 0 for a blank frame.
     Coherence is the correlation between neighbouring cells of a grid of mean colours, and is near 0 for noise.
     """
-    images = views.permute(0, 3, 1, 2).contiguous().float()
+    images = pixels.permute(0, 3, 1, 2).contiguous().float()
     cells = adaptive_avg_pool2d(images, CELLS)
     cells = cells - cells.mean((2, 3), keepdim=True)
     pairs = (cells[..., 1:] * cells[..., :-1]).mean((1, 2, 3)) + (cells[:, :, 1:] * cells[:, :, :-1]).mean((1, 2, 3))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar
@@ -189,6 +189,9 @@ def start_backbone(settings: ModelSettings, classes: Sequence[str] | int, size: 
             backbone = pretrained_backbone(name, size, settings.dropout, alternative)
     old = classifiers(backbone)
     backbone.reset_classifier(count)
+    if weights and not weights.classes and not isinstance(classes, int) and len(old) and _width(old[0]) == count:
+        notice(f"{weights.path} names no classes. Its classifier fits, and is taken to have them in sorted order.")
+        weights = replace(weights, classes=list(classes))
     if weights and weights.classes:
         kept = [] if isinstance(classes, int) else _keep_classes(old, classifiers(backbone), weights, classes)
         return Start(backbone, linear_from(weights.imagenet_head) if weights.imagenet_head else None, kept)
@@ -239,6 +242,10 @@ def linear_from(state: dict[str, Tensor]) -> nn.Linear:
     linear = nn.Linear(state["weight"].shape[1], len(state["weight"]), bias="bias" in state, device="meta")
     linear.load_state_dict(state, assign=True)
     return linear
+
+
+def _width(layer: nn.Module) -> int:
+    return len(getattr(layer, "weight", ()))
 
 
 def _first(names: str | Sequence[str]) -> str:

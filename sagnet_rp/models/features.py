@@ -22,6 +22,7 @@ from sagnet_rp.files.threads import attempt_each
 from sagnet_rp.loading.preprocessing import structure
 from sagnet_rp.models.backbones import classifier_prefixes
 from sagnet_rp.models.classifier import Classifier, run_network
+from sagnet_rp.models.probe import Anchor
 
 VERSION = 4
 SHARD = 256
@@ -59,10 +60,11 @@ class FeatureStore:
         self.rows.known |= {key: row.tobytes() for key, row in rows.items() if np.isnan(row.flat[0])}
 
     def _lock(self, shard: list[str], waits: bool) -> AbstractContextManager[object]:
+        """Return the lock of a shard. Shards share 16 files, so that those never pile up."""
         if self.rows.file is None or not os.access(cache_home(), os.W_OK):
             return nullcontext()
         (folder := self.rows.file.with_suffix(".locks")).mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / (shard[0] or "unreadable"), timeout=-1 if waits else 0)
+        return FileLock(folder / (shard[0][:1] or "0"), timeout=-1 if waits else 0)
 
 
 class FrozenEncoder:
@@ -73,50 +75,52 @@ class FrozenEncoder:
     """
 
     def __init__(self, model: Classifier, cache: bool = True) -> None:
-        self.model, self.cache = model, cache
-        self.fingerprint = [model.name, _weights_digest(model.backbone), asdict(model.preprocessing), model.precision]
-        self._stores: dict[str, FeatureStore] = {}
+        self.model = model
+        fingerprint = [model.name, _weights_digest(model.backbone), asdict(model.preprocessing), model.precision]
+        self.store = FeatureStore({"encoder": fingerprint}, cache)
 
     def __call__(self, paths: Sequence[Path | str]) -> Tensor:
         return self.of_each_view(paths).mean(1)
 
     def of_each_view(self, paths: Sequence[Path | str]) -> Tensor:
-        """`(N, V, D)`."""
+        """Return the features `(N, V, D)`."""
         features, structures = self.look(paths)
         for path in compress(paths, structures[:, 0].isnan().tolist()):
-            self.model.preprocessing.view(path)  # which says why it cannot be read
+            self.model.preprocessing.pixels(path)  # which says why it cannot be read
             raise UserError(f"{path} could not be read")
         return features
 
     def look(self, paths: Sequence[Path | str]) -> tuple[Tensor, Tensor]:
-        """The features of each view, and each image's `structure`, which is NaN where a file cannot be read."""
+        """Return the features of each view, and each image's `structure`, which is NaN where a file cannot be read."""
         model, preprocessing = self.model, self.model.preprocessing
         nothing = torch.zeros(preprocessing.size, preprocessing.size, 3, dtype=torch.uint8)
 
-        def embed(chosen: list[Path | str], hashes: list[str]) -> Tensor:
-            rows, read = [], attempt_each(preprocessing.view, chosen)
+        hashes = content_hashes(paths)
+        path_of = dict(zip(hashes, paths, strict=True))
+
+        def embed(missing: list[str]) -> Tensor:
+            rows, read = [], attempt_each(preprocessing.pixels, [path_of[key] for key in missing])
             while batch := list(islice(read, preprocessing.at_once(AT_ONCE))):
-                views = torch.stack([nothing if isinstance(view, UserError) else view for view in batch])
-                _, features = run_network(model, model.of_each_view, preprocessing, [views], model.precision)
-                rows.append(torch.cat([structure(views), features.view(len(batch), -1)], 1))
-                rows[-1][[isinstance(view, UserError) for view in batch]] = torch.nan
+                pixels = torch.stack([nothing if isinstance(one, UserError) else one for one in batch])
+                _, features = run_network(model, model.of_each_view, preprocessing, [pixels], model.precision)
+                rows.append(torch.cat([structure(pixels), features.view(len(batch), -1)], 1))
+                rows[-1][[isinstance(one, UserError) for one in batch]] = torch.nan
             return torch.cat(rows)
 
-        found = self.cached(paths, embed, {}, "Computing features")
+        found = self.store.fetch(hashes, embed, "Computing features")
         return found[:, 2:].unflatten(1, (preprocessing.view_count, -1)), found[:, :2]
 
-    def cached(
-        self,
-        paths: Sequence[Path | str],
-        embed: Callable[[list[Path | str], list[str]], Tensor],
-        variant: dict[str, Any],
-        description: str,
-    ) -> Tensor:
-        """The rows that `embed(paths, hashes)` gives. `variant` says how it differs from plain evaluation."""
-        hashes = content_hashes(paths)
-        path_of, recipe = dict(zip(hashes, paths, strict=True)), variant | {"encoder": self.fingerprint}
-        store = self._stores.setdefault(repr(variant), FeatureStore(recipe, self.cache))
-        return store.fetch(hashes, lambda missing: embed([path_of[key] for key in missing], missing), description)
+
+def freeze(model: Classifier, device: torch.device, precision: str, cache: bool) -> Classifier:
+    """Return the model, whose features from now on come from the cache. A head that has learnt anchors a probe."""
+    if not model.has_linear_head:
+        raise UserError(f"model.backbone: a probe needs one linear classifier, and {model.name} has none")
+    if model.encoder is None:
+        model.place(device).precision = precision
+        model.encoder = FrozenEncoder(model, cache)
+    if model.is_fitted and model.anchor is None:
+        model.anchor = Anchor(*model.get_head())
+    return model
 
 
 def _weights_digest(backbone: Any) -> str:

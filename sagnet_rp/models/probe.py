@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from sagnet_rp.models.backbones import linear_from
+from sagnet_rp.models.statistics import Head
 
 SCALE = 100.0
 """CLIP's factor from cosines to logits. Every backbone takes it, so that one range of penalties serves all."""
@@ -77,10 +78,10 @@ class Space:
     def _project(self, features: Tensor) -> Tensor:
         return features if self.projection is None else linear(features, self.projection)
 
-    def folded(self, weight: Tensor, bias: Tensor) -> nn.Linear:
-        """A classifier in this space, as a layer on the raw features."""
+    def folded(self, weight: Tensor, bias: Tensor) -> Head:
+        """Return a classifier in this space as one on the raw features."""
         weight = weight if self.projection is None else weight @ self.projection
-        return linear_from({"weight": weight / self.length, "bias": bias.clone()})
+        return Head(weight / self.length, bias.clone())
 
 
 class Probe:
@@ -128,8 +129,8 @@ class Probe:
             return self.space.weight + moved, self.space.bias
         return moved[:, :-1], moved[:, -1] - moved[:, :-1] @ self.centre
 
-    def fit(self, penalty: float, tolerance: float = 1e-7) -> nn.Linear:
-        """The solution, as a layer on the raw features."""
+    def fit(self, penalty: float, tolerance: float = 1e-7) -> Head:
+        """Return the solution, as a classifier on the raw features."""
         return self.space.folded(*self.solve(penalty, tolerance))
 
     def _loss(self, change: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
@@ -143,7 +144,7 @@ class Probe:
 
 def fit_probe(
     examples: Examples, classes: int, penalty: float, start: Anchor | None = None, balance_classes: bool = False
-) -> nn.Linear:
+) -> Head:
     return Probe(examples, classes, start, balance_classes).fit(penalty)
 
 

@@ -15,7 +15,7 @@ from sagnet_rp.errors import UserError, first_few, first_line
 from sagnet_rp.files.cache import file_sha256
 from sagnet_rp.models.backbones import pretrained_config
 from sagnet_rp.models.features import FeatureStore
-from sagnet_rp.models.open_clip_names import open_clip
+from sagnet_rp.models.open_clip_names import open_clip, with_own_activation
 from sagnet_rp.models.probe import SCALE, Anchor
 from sagnet_rp.settings.model import ModelSettings, TextSettings
 
@@ -27,6 +27,15 @@ def sentences(settings: TextSettings, classes: Sequence[str]) -> list[list[str]]
         raise UserError(f"model.text.names: no class {unknown[0]!r}; choose from {first_few(classes, 20)}")
     plain = [names.get(name, name.replace("_", " ")) for name in classes]
     return [[prompt.replace("{}", name) for prompt in settings.prompts] for name in plain]
+
+
+def check_text_tower(settings: ModelSettings) -> None:
+    """Refuse, before any download, a tower whose class names cannot become a linear classifier."""
+    if settings.text.enabled and (settings.text.tower or settings.backbone).startswith("RN"):
+        raise UserError(
+            f"model.text: the projection of {settings.backbone} has a bias, so its class names give no linear "
+            "classifier. Set --model.text.enabled false, or choose a ViT"
+        )
 
 
 def text_anchor(settings: ModelSettings, classes: Sequence[str], width: int, cache: bool = True) -> Anchor:
@@ -64,7 +73,10 @@ class _Tower:
         library = open_clip()
         name, _, weights = (self.given or self._own(library)).partition(":")
         if not weights or name not in library.list_models():
-            raise UserError(f"model.text.tower: {self.given!r} is not MODEL:TAG or MODEL:FILE, such as ViT-B-32:openai")
+            raise UserError(
+                f"model.text.tower: {self.given!r} is not MODEL:TAG or MODEL:FILE, such as ViT-B-32-quickgelu:openai"
+            )
+        name = with_own_activation(name, weights)
         try:
             with torch.random.fork_rng(devices=[]):
                 model = library.create_model(name, str(Path(weights).expanduser()), weights_only=True)

@@ -66,6 +66,8 @@ class RunResult(BaseModel):
     """How the run saw images of its target, if it did. Such a run is no held-out result."""
     probe: dict[str, Any] | None = None
     """A probe's chosen penalty, and each candidate's score on the sources that were left out."""
+    derived: dict[str, Any] | None = None
+    """For a run that a stage made of finished ones: the `stage`, its `parents`, and the stage's `record`."""
     dataset: str | None = None
     """A benchmark's name, or that of the folder or CSV."""
     last_step: dict[str, dict[str, dict[str, float]]] | None = None
@@ -76,6 +78,11 @@ class RunResult(BaseModel):
     """Those that `data.broken` skipped or tolerated."""
     warnings: list[str] = []
     """Reasons to doubt the run, such as a score near chance."""
+
+    @property
+    def was_trained_with_target(self) -> bool:
+        """Whether its training saw a target's images, as opposed to a stage that followed the training."""
+        return self.derived["follows_adaptation"] if self.derived else self.adaptation is not None
 
 
 def read_result(path: Path) -> RunResult:

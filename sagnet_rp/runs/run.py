@@ -17,8 +17,9 @@ from sagnet_rp.files.writing import write_json
 from sagnet_rp.hardware import pick_precision
 from sagnet_rp.loading.preprocessing import Preprocessing
 from sagnet_rp.models.backbones import linear_from
-from sagnet_rp.models.classifier import Classifier, plain_weights
+from sagnet_rp.models.classifier import Classifier, Unadapted, plain_weights
 from sagnet_rp.models.features import FrozenEncoder
+from sagnet_rp.models.statistics import ClassStatistics
 from sagnet_rp.models.weights import described, model_file
 from sagnet_rp.runs import migrate
 from sagnet_rp.runs.config import write_config
@@ -37,12 +38,11 @@ class RunFolder:
         self.result = path / RESULT
         self.last = path / "checkpoints" / "last.ckpt"
         self.selected = path / SELECTED
-        self.features = path / "checkpoints" / "features.ckpt"
         self.steps = path / "checkpoints" / "steps"
 
     @classmethod
     def of(cls, run: str | PathLike[str]) -> Self:
-        """A model is named by its run folder, by the `checkpoints/selected.ckpt` in it, or by a copy of that file."""
+        """Return the folder of a model that is named by its run, by its `selected.ckpt`, or by a copy of that."""
         path = Path(run).expanduser()
         if path.is_file() and path.match(SELECTED):
             return cls(path.absolute().parents[1])
@@ -57,19 +57,29 @@ class RunFolder:
         return migrate.record(self.record)[1]
 
     def drop_model(self) -> None:
-        for file in (self.selected, self.features):
-            file.unlink(missing_ok=True)
+        self.selected.unlink(missing_ok=True)
+        migrate.drop_features(self.path)
 
     def require_model(self) -> Path:
         return self.selected if self.selected.is_file() else model_file(self.path)
 
-    def model(self, device: torch.device) -> Classifier:
-        """Ready to predict as it did in its run, as far as this device has its precision."""
+    def model(self, device: torch.device, precision: str | None = None) -> Classifier:
+        """Return the model, ready to predict in its run's precision if this device has that, and else in float32."""
         model = load_model(self.require_model()).place(device)
+        model.precision = precision or model.precision
         if model.precision != pick_precision("auto", device, scaled=True):
             model.precision = "float32"
-        if self.record.is_file() and (settings := self.settings()).model.is_frozen:
-            model.encoder = FrozenEncoder(model, settings.data.cache != "none")
+        if self.record.is_file():
+            settings = self.settings()
+            model.has_frozen_norm = settings.model.has_frozen_norm
+            if settings.model.is_frozen:
+                model.encoder = FrozenEncoder(model, settings.data.cache != "none")
+        return model
+
+    def model_to_adapt(self, device: torch.device) -> Classifier:
+        """Return the model with the statistics of its sources, wherever its release kept those."""
+        model = self.model(device)
+        model.statistics = model.statistics or migrate.statistics(self.path, len(model.classes))
         return model
 
     def provenance(self, data: DataSettings | None = None) -> Provenance:
@@ -109,18 +119,23 @@ def refuse_changes(
     hashes: Mapping[str, str] | None = None,
     advice: str = "Choose another --out",
 ) -> None:
-    """The one resume check: a folder goes on with the same settings and the same inputs, or not at all."""
-    names = [name for name in {**stored, **given} if stored.get(name) != given.get(name)]
-    changes = [f"{name} was {stored.get(name)!r} and is {given.get(name)!r}" for name in names] or [
-        f"{name} is a class {NO_SOURCE}, and may have changed"
-        if NO_SOURCE in digest
-        else f"{name.replace('pictures', 'images')} changed"
-        for name, digest in (stored_hashes or {}).items()
-        if (hashes or {}).get(name) != digest
-    ]
+    """Refuse to go on in a folder with other settings or other inputs than it began with."""
+    changes = []
+    for name in {**stored, **given}:
+        if stored.get(name) != given.get(name):
+            changes.append(f"{name} was {stored.get(name)!r} and is {given.get(name)!r}")
+    if not changes:
+        differing = {name: old for name, old in (stored_hashes or {}).items() if (hashes or {}).get(name) != old}
+        changes = [_changed_input(name, digest) for name, digest in differing.items()]
     if changes:
         state = "a finished" if finished else "an unfinished"
         raise UserError(f"{folder} holds {state} run that differs: {first_few(changes, 12)}. {advice}")
+
+
+def _changed_input(name: str, stored_hash: str) -> str:
+    if NO_SOURCE in stored_hash:
+        return f"{name} is a class {NO_SOURCE}, and may have changed"
+    return f"{name.replace('pictures', 'images')} changed"
 
 
 @contextmanager
@@ -142,15 +157,17 @@ def save_model(model: Classifier, provenance: Provenance, path: Path) -> None:
         "classes": model.classes,
         "preprocessing": asdict(model.preprocessing),
         "precision": model.precision,
-        "state_dict": {name: value.cpu().contiguous() for name, value in model.backbone.state_dict().items()},
+        "state_dict": model.weights(),
         "imagenet_head": model.imagenet_head and plain_weights(model.imagenet_head),
         "provenance": provenance.to_json(),
+        "statistics": model.statistics and asdict(model.statistics),
+        "unadapted": model.unadapted and asdict(model.unadapted),
     }
     save_tensors(content, path)
 
 
 def load_model(run: str | Path) -> Classifier:
-    """The model of a finished run folder, or of its `selected.ckpt`, in evaluation mode on the CPU.
+    """Return the model of a finished run folder, or of its `selected.ckpt`, in evaluation mode on the CPU.
 
     It downloads nothing, and runs no code from the run.
     """
@@ -161,14 +178,28 @@ def load_model(run: str | Path) -> Classifier:
     stored = migrate.CHECKPOINT | stored
     head = linear_from(stored["imagenet_head"]) if stored["imagenet_head"] else None
     parts = stored["backbone"], stored["state_dict"], stored["classes"], Preprocessing(**stored["preprocessing"])
-    return Classifier.from_weights(*parts, head, stored["precision"])
+    model = Classifier.from_weights(*parts, head, stored["precision"])
+    model.statistics = _statistics(stored["statistics"])
+    if unadapted := stored["unadapted"]:
+        model.unadapted = Unadapted(**unadapted | {"statistics": _statistics(unadapted["statistics"])})
+    return model
+
+
+def _statistics(stored: dict[str, torch.Tensor] | None) -> ClassStatistics | None:
+    return ClassStatistics(**stored) if stored else None
 
 
 def provenance_of(file: Path, data: DataSettings | None = None) -> Provenance:
-    """Weights that are not ours have met none of the user's images. `data` may help to recover an old run's."""
+    """Return the provenance of a file of weights. Weights that are not ours have met none of the user's images.
+
+    `data` may help to recover the record of an old run.
+    """
     weights = described(file)
-    if not weights.provenance:
-        return migrate.provenance(file, data) if weights.classes else Provenance()
-    around = RunFolder(file.absolute().parents[1]) if file.absolute().match(f"export/{EXPORTED}") else None
-    fuller = around.provenance(data) if around and around.selected.is_file() else Provenance()
-    return Provenance.from_json(weights.provenance) | fuller
+    if not weights.classes:
+        return Provenance()
+    provenance = migrate.provenance(file, weights.provenance, data)
+    if file.absolute().match(f"export/{EXPORTED}"):  # the run around it knows the names that an export leaves out
+        run = RunFolder(file.absolute().parents[1])
+        if run.selected.is_file():
+            provenance |= run.provenance(data)
+    return provenance

@@ -1,7 +1,7 @@
 """Configs and dotted overrides, merged into typed settings."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import count
@@ -161,24 +161,34 @@ class ConfigFile:
     format: int | None
 
 
+def merge_all(model: type[BaseModel], trees: Iterable[Mapping[str, Any]]) -> Tree:
+    """Return the trees of settings of `model` laid over one another, so that the last one wins."""
+    merged: Tree = {}
+    for tree in trees:
+        merged = merge(merged, tree, model)
+    return merged
+
+
+def compose(model: type[S], trees: Iterable[Mapping[str, Any]], source: object = "") -> S:
+    """Return typed settings from the defaults and then each tree in turn. Every command's settings are made here."""
+    return validate(model, merge_all(model, trees), source)
+
+
 def resolve(model: type[S], configs: Sequence[Config] = (), overrides: Mapping[str, Any] | None = None) -> S:
-    """Defaults, then each config in turn, then the overrides. A run's settings are composed in `slots` instead."""
+    """Return the settings of a command that has no slots: each config in turn, and then the overrides."""
     files = [read_config(config) for config in configs]
-    tree: Tree = {}
     methods = get_args(model.model_fields["method"].annotation) if "method" in model.model_fields else ()
-    for file in files:
-        if file.path and file.path.stem in methods and not file.overlay:  # such as efdm.yaml
-            tree.setdefault("method", file.path.stem)
-        tree = merge(tree, with_bases(file, model), model)
-    return validate(model, merge(tree, overrides or {}, model), " + ".join(file.name for file in files if file.path))
+    # A file that is named for a method, such as efdm.yaml, means that method.
+    named = [file.path.stem for file in files if file.path and file.path.stem in methods and not file.overlay]
+    trees = [{"method": name} for name in named[:1]] + [with_bases(file, model) for file in files]
+    return compose(model, [*trees, overrides or {}], " + ".join(file.name for file in files if file.path))
 
 
 def with_bases(file: ConfigFile, model: type[BaseModel]) -> Tree:
-    tree: Tree = {}
-    for base in file.bases:
-        tree = merge(tree, with_bases(base, model), model)
+    """Return a config's own settings laid over those of its bases."""
+    bases = merge_all(model, [with_bases(base, model) for base in file.bases])
     with about(file.name):
-        return merge(tree, file.own, model)
+        return merge(bases, file.own, model)
 
 
 def shipped_configs(folder: str) -> dict[str, Path]:

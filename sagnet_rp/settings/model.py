@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sagnet_rp.settings.base import Settings, Several, Share
 from sagnet_rp.settings.rp import TrainingRP
@@ -42,8 +49,15 @@ class AdversarySettings(Settings):
 class ProbeSettings(Settings):
     penalties: list[PositiveFloat] = Field(default=[0.01, 0.1, 1.0, 10.0, 100.0], min_length=1)
     """How firmly the classifier is held near its start. Leaving one source out chooses among several."""
-    views: NonNegativeInt = 0
-    """Further views of each training image: augmented by data.augment, and restyled where model.sr is enabled."""
+    head: Literal["logistic", "discriminant"] = "logistic"
+    """Logistic regression, or linear discriminant analysis, which has no penalty and learns more from views."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_views(cls, given: object) -> object:
+        if isinstance(given, dict) and "views" in given:
+            raise ValueError("there is no setting views here. data.views gives a probe several views of each image")
+        return given
 
     @field_validator("penalties", mode="before")
     @classmethod
@@ -85,7 +99,7 @@ class LoraSettings(Settings):
 
 class ModelSettings(Settings):
     backbone: str = "resnet18.tv_in1k"
-    """A timm name, or alexnet."""
+    """A timm name, alexnet, or open_clip's MODEL:TAG."""
     weights: str = "pretrained"
     """pretrained (downloaded once), random, a local file, or a run or an export to continue from."""
     tuning: Literal["full", "zero_shot", "probe", "lp_ft", "lora"] = "full"
@@ -111,6 +125,11 @@ class ModelSettings(Settings):
     @property
     def is_frozen(self) -> bool:
         return self.tuning in ("zero_shot", "probe")
+
+    @property
+    def has_frozen_norm(self) -> bool:
+        """Whether batch norm keeps its pretrained statistics."""
+        return self.is_frozen or self.freeze_norm
 
     @property
     def starts_with_probe(self) -> bool:

@@ -50,7 +50,7 @@ class StylizeSettings(Settings):
     steps: NonNegativeInt = 0
     """Optimise the pixels for this many steps, such as 15: from the content, or from the image of a given decoder."""
     rp: RPSettings | None = None
-    """Random projection: none, or a preset. By default the method's released preset if it fits, and none with steps."""
+    """Random projection: none, or a preset. By default fast, or none with steps; adaattn and styleid take their own."""
     rp_may_yield: bool = False
     """Whether RP may give way where its matrix does not fit. It is true when no RP setting was given."""
     strength: Share = 1.0
@@ -68,7 +68,7 @@ class StylizeSettings(Settings):
     max_megapixels: PositiveFloat | None = None
     """An image that is larger, once resized, is refused. By default 50; adaattn 16; styleid and steps 1.1."""
     encoder: UserPath | None = None
-    """vgg_normalised.pth, which is downloaded by default. With steps and no decoder, also timm:vgg19.tv_in1k."""
+    """vgg_normalised.pth, which is downloaded by default. With steps and no decoder, also timm:vgg16.tv_in1k."""
     decoder: UserPath | None = None
     """A decoder's file or run, or AdaAttN's folder. By default AdaIN's public one is downloaded, or none with steps."""
     styleid: StyleIDSettings = StyleIDSettings()
@@ -79,13 +79,13 @@ class StylizeSettings(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _default_to_released_preset(cls, given: Any) -> Any:
+    def _default_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not isinstance(rp := given.get("rp", {}), dict):
             return given
         if not rp and _has_steps(given):
             return given | {"rp": None}
         method = given.get("method", "adain")
-        preset = method if isinstance(method, str) and method in MAX_MEGAPIXELS else "adain"
+        preset = method if method in ("adaattn", "styleid") else "fast"
         return {"rp_may_yield": not rp} | given | {"rp": {"preset": preset} | rp}
 
     @model_validator(mode="before")
@@ -125,6 +125,8 @@ def _has_steps(given: dict[str, Any]) -> bool:
 def variants(comparison: str, settings: StylizeSettings) -> list[Variants]:
     """The rows that one content and style get. They differ from `settings.rp` only in what is being compared."""
     base = settings.rp or RPSettings.model_validate(settings.method)
+    if settings.rp_may_yield and comparison != "rp":  # the paper's figures vary its authors' preset
+        base = RPSettings.model_validate(settings.method)
 
     def changed(**changes: Any) -> RPSettings:
         return validate(RPSettings, base.model_dump() | changes)

@@ -12,11 +12,8 @@ from sagnet_rp.settings.model import ModelSettings
 from sagnet_rp.settings.plugins import DEFINED_HERE, AlgorithmSettings, AttachedSettings, LayerSettings, read_range
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-CANDIDATES = (
-    *("custom_clip", "auto/clip_unnamed", "custom_dinov2", "custom_siglip2", "auto/siglip2_unnamed"),
-    *("auto/dinov2_views", "auto/small_cnn", "custom_lora"),
-)
-"""In the order in which they are tried, the cheapest first."""
+CANDIDATES = ("auto/dinov2_views", "auto/dinov2_tuned", "custom_siglip2")
+"""In the order in which they get a share of the time."""
 MINUTES = 10
 Metric = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_domain"]
 
@@ -109,6 +106,8 @@ class SweepMarks(Settings):
     """Set by sweep: which draw of the search this run is."""
     chosen_on: NonNegativeInt | None = None
     """Set by sweep: this run reuses the settings that won on that seed."""
+    domains: Several[str] = Field(default_factory=list)
+    """Set by sweep: all the domains of its table, where this run has only one pair of them."""
     tuning_for: Several[str] = Field(default_factory=list)
     """Set by sweep: this run holds out a source, to choose settings for these targets."""
 
@@ -201,16 +200,26 @@ class TrainSettings(Settings):
         return self.model_dump(mode="json", by_alias=True)
 
     def protocol(self) -> Tree:
-        """The settings that decide the result, under their dotted names."""
-        unused = [*EXECUTION] if self.model.tuning == "lora" else [*EXECUTION, "model.lora"]
-        if self.model.is_frozen and not self.model.probe.views:
+        """Return the settings that decide the result, under their dotted names."""
+        unused = [*EXECUTION]
+        if self.model.tuning != "lora":
+            unused.append("model.lora")
+        if self.model.is_frozen:
             unused.append("data.augment")
-        asked = {"data.value_range": None} if self.data.value_range == self.data.measured_range else {}
-        return {name: value for name, value in flatten(self.tree()).items() if not is_within(name, unused)} | asked
+        protocol = {name: value for name, value in flatten(self.tree()).items() if not is_within(name, unused)}
+        if self.data.value_range == self.data.measured_range:  # the user asked for none
+            protocol["data.value_range"] = None
+        return protocol
 
     @property
     def processes(self) -> int:
         return self.trainer.devices * self.trainer.nodes
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether an optimizer runs. A plain probe is solved for instead."""
+        extras = self.layers, self.optimizer.sam, self.model.label_smoothing, self.average.kind != "none"
+        return not self.model.is_frozen or self.algorithm.class_name != "erm" or any(extras)
 
     def needs_this_process(self) -> bool:
         """Whether a class was given that no other process can import, as a notebook's is."""

@@ -18,6 +18,7 @@ from sagnet_rp.files.progress import notice, track
 from sagnet_rp.files.tensors import load_tensors
 from sagnet_rp.files.walk import find_images
 from sagnet_rp.files.writing import write_json
+from sagnet_rp.runs import migrate
 from sagnet_rp.runs.run import holding, refuse_changes
 from sagnet_rp.runs.trainer import FiniteGuard, StepProgress, fit, make_trainer
 from sagnet_rp.settings.decoder import DecoderSettings
@@ -77,12 +78,12 @@ class DecoderRun(Callback):
         return step
 
     def _check_same_recipe(self, saved: dict[str, Any], step: int) -> None:
-        """A setting that an earlier release lacked had its default, and what that did not record is not compared."""
+        """Refuse to resume with another recipe than the checkpoint's."""
         check_format(saved.get("format"), self.checkpoint)
         schedule_follows_length = self.settings.adam.cooldown_share or self.settings.loss.reconstruct_share
         free = FREE_TO_CHANGE if schedule_follows_length else FREE_TO_CHANGE | {"steps"}
         given = flatten(self.recipe)
-        stored = given | flatten(DecoderSettings().model_dump(mode="json")) | flatten(saved)
+        stored = migrate.decoder_recipe(saved, self.recipe, DecoderSettings().model_dump(mode="json"))
         then, now = ({key: side[key] for key in side if key not in {*free, "format"}} for side in (stored, given))
         advice = "Resume with the same recipe, or choose another --out and start from its decoder with --init"
         refuse_changes(self.folder, then, now, step >= saved["steps"], advice=advice)

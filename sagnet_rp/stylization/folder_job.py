@@ -28,7 +28,7 @@ from sagnet_rp.stylization.manifest import (
     stamps,
 )
 
-UNRECORDED = {"device", "precision", "max_megapixels", "encoder", "decoder"}
+UNRECORDED = {"device", "precision", "max_megapixels", "encoder", "decoder", "rp_may_yield"}
 """Settings that a resumed job may change. The weights are recorded by their digests instead."""
 
 

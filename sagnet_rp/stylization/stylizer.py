@@ -31,9 +31,6 @@ from sagnet_rp.stylization.weights import WeightFile
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
-SLOW_MATRIX_BYTES = 2e8
-"""On a CPU, the released presets then take tens of times as long as the networks."""
-
 
 @dataclass(frozen=True)
 class LoadedMethod:
@@ -137,7 +134,7 @@ class Stylizer:
             raise UserError(f"give Stylizer settings or keywords, not both; got {', '.join(options)} too")
         self.settings = settings or validate(StylizeSettings, options)
         self.rp = RandomProjection(self.settings.rp, self.settings.seed).eval() if self.settings.rp else None
-        self._said: set[str] = set()
+        self._told_of_size = False
 
     @cached_property
     def loaded(self) -> LoadedMethod:
@@ -184,7 +181,7 @@ class Stylizer:
         blend = self.encode_styles(styles, image)
         encoded = self.loaded.method.content(image.to(self.loaded.device))
         del image
-        rp = self._rp_for(encoded, blend)
+        rp = self._rp_for(encoded)
         return self.render(encoded, blend, rp), rp.settings.preset if rp else "none"
 
     @torch.no_grad()
@@ -201,26 +198,18 @@ class Stylizer:
     def render(self, content: Encoded, blend: Blend, rp: RandomProjection | None) -> Image.Image:
         return as_image(self.loaded.method.render(content, blend, rp, self.settings.strength))
 
-    def _rp_for(self, content: Encoded, blend: Blend) -> RandomProjection | None:
-        """The RP of the settings, unless it is only the default and its matrix would not fit."""
-        attends = self.settings.method == "adaattn"  # which projects no style, and cannot take `fast`
-        projected = [content] if attends else [content, *(style for style, _ in blend)]
-        size = max(encoded.features.shape[2:].numel() for encoded in projected)
-        if self.rp is None or not self.settings.rp_may_yield:
+    def _rp_for(self, content: Encoded) -> RandomProjection | None:
+        """Return the RP of the settings, or None where it is only the default and its matrix would not fit."""
+        size = content.features.shape[2:].numel()
+        if self.rp is None or not self.settings.rp_may_yield or self.rp.settings.fits(size):
             return self.rp
-        preset, matrix = self.rp.settings.preset, self.rp.settings.matrix_bytes(size)
-        if not self.rp.settings.fits(size):
-            instead = f"using --rp {'none' if attends else 'fast'} wherever it does not fit"
-            self._say_once("too large", f"The matrix of --rp {preset} would take {matrix / 1e9:.3g} GB: {instead}")
-            return None if attends else RandomProjection.preset("fast", self.settings.seed).eval()
-        if self.settings.method in ("adain", "efdm") and content.features.is_cpu and matrix > SLOW_MATRIX_BYTES:
-            self._say_once("slow", f"At this size the default --rp {preset} can take minutes; --rp fast takes seconds")
-        return self.rp
-
-    def _say_once(self, subject: str, text: str) -> None:
-        if subject not in self._said:
-            self._said.add(subject)
-            notice(text)
+        if not self._told_of_size:
+            self._told_of_size = True
+            preset, gigabytes = self.rp.settings.preset, self.rp.settings.matrix_bytes(size) / 1e9
+            notice(
+                f"The matrix of --rp {preset} would take {gigabytes:.3g} GB: using --rp none wherever it does not fit"
+            )
+        return None
 
 
 def _listed(given: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, product
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ CHANNELS = (64, 128, 256, 512, 512)
 
 BLOCKS = ((2, 5), (9, 12), (16, 19, 22, 25), (29, 32, 35, 38), (42, 45, 48, 51))
 """The checkpoint's numbers of the convolutions between two poolings."""
+VGG_16_BLOCKS = tuple(numbers[:3] for numbers in BLOCKS)
 TILE = 1024
 """The longest side of a tile in image pixels, without its halo."""
 GRID = 16
@@ -103,13 +104,13 @@ def start_from_grey(network: nn.Module) -> None:
 class Encoder(Numbered):
     """Maps RGB in [0, 1] to relu1_1, relu2_1, ... Its weights are frozen, and it computes in `dtype`."""
 
-    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, dtype: torch.dtype = torch.float32, blocks: Sequence[Sequence[int]] = BLOCKS) -> None:
         layers, inputs = {0: Conv(3, 3, kernel=1)}, 3
-        for numbers, width in zip(BLOCKS, CHANNELS, strict=True):
+        for numbers, width in zip(blocks, CHANNELS, strict=True):
             for number in numbers:
                 layers[number], inputs = Conv(inputs, width), width
         super().__init__(layers)
-        self.dtype = dtype
+        self.dtype, self.blocks = dtype, blocks
         self.requires_grad_(False)
 
     def forward(self, images: Tensor, depth: int = 4) -> list[Tensor]:  # type: ignore[override]
@@ -119,7 +120,7 @@ class Encoder(Numbered):
     def levels(self, images: Tensor, depth: int) -> Iterator[Tensor]:
         """The same levels one at a time, for callers that do not keep them all."""
         x = packed(self["0"](packed(images, torch.float32)), self.dtype)  # centred before bf16 rounds it
-        for level, (first, *rest) in enumerate(BLOCKS[:depth], start=1):
+        for level, (first, *rest) in enumerate(self.blocks[:depth], start=1):
             x = self[str(first)](x).relu_()
             yield x
             if level < depth:
@@ -139,15 +140,23 @@ class Encoder(Numbered):
         return digest.hexdigest()
 
 
+def blocks_of_torchvision(state: dict[str, Tensor]) -> Sequence[Sequence[int]]:
+    """Return whether torchvision's weights are a VGG-16's or a VGG-19's, as the blocks of that network."""
+    return VGG_16_BLOCKS if "features.17.weight" in state else BLOCKS
+
+
 def from_torchvision(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The convolutions of torchvision's or timm's VGG-19 under our keys, behind ImageNet's normalisation."""
+    """Return the convolutions of torchvision's or timm's VGG under our keys, behind ImageNet's normalisation."""
     mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
     ours = {"0.weight": torch.diag(1 / std)[..., None, None], "0.bias": -mean / std}
-    for before, number in enumerate(chain(*BLOCKS)):
-        theirs = number - before - 2  # it lacks layer 0, and the padding layer before each convolution
-        for part in ("weight", "bias"):
-            if (tensor := state.get(f"features.{theirs}.{part}")) is not None:
-                ours[f"{number}.{part}"] = tensor
+    theirs = 0
+    for numbers in blocks_of_torchvision(state):
+        for number in numbers:
+            for part in ("weight", "bias"):
+                if (tensor := state.get(f"features.{theirs}.{part}")) is not None:
+                    ours[f"{number}.{part}"] = tensor
+            theirs += 2  # the convolution and its ReLU
+        theirs += 1  # the pooling
     return ours
 
 

@@ -14,7 +14,7 @@ from sagnet_rp.files.formats import FORMAT, check_format
 from sagnet_rp.files.tensors import save_tensors
 from sagnet_rp.models.weights import Weights
 from sagnet_rp.stylization.adaattn import AdaAttN
-from sagnet_rp.stylization.vgg import Decoder, Encoder, from_torchvision
+from sagnet_rp.stylization.vgg import Decoder, Encoder, blocks_of_torchvision, from_torchvision
 
 KINDS = {
     "0.weight": "a VGG encoder",
@@ -34,7 +34,8 @@ KINDS = {
 DECODER, RECIPE = "decoder.pth", "recipe.json"
 """Files of a `train-decoder` run."""
 DTYPES = {"bf16": torch.bfloat16, "float32": torch.float32}
-TIMM_VGG = "vgg19.tv_in1k"
+TIMM_VGGS = ("vgg16.tv_in1k", "vgg19.tv_in1k")
+WITHOUT_PUBLIC_FILES = f"--encoder timm:{TIMM_VGGS[0]} --decoder none --steps 15"
 RELEASE = "https://github.com/naoto0804/pytorch-AdaIN/releases/download/v0.0.0"
 EFDM_DECODER = "https://drive.google.com/file/d/18nJHi8vHVvyRnOGgbNqkWyc61NAhRCzV/view"
 ADAATTN_MODEL = "https://drive.google.com/file/d/1XvpD1eI4JeCBIaW5uwMT6ojF_qlzM_lo/view"
@@ -103,7 +104,10 @@ class PublicFile:
         try:
             return download(self.url, cache_home() / "style" / self.url.rpartition("/")[2], self.sha256)
         except UserError as error:
-            raise UserError(f"{error}, or give its path with {self.flag}") from None
+            advice = f"{error}, or give its path with {self.flag}"
+            if self.flag in ("--encoder", "--decoder"):
+                advice += f".\n`stylize` also works without this file: {WITHOUT_PUBLIC_FILES}"
+            raise UserError(advice) from None
 
 
 PUBLIC = {
@@ -122,12 +126,12 @@ PUBLIC = {
 
 
 def encoder_file(given: Path | None) -> Path:
-    """The user's file, timm's VGG-19 from its hub, or the public encoder."""
+    """Return the user's file, one of timm's VGGs from its hub, or the public encoder."""
     name = str(given).removeprefix("timm:")
-    if name == TIMM_VGG:
+    if name in TIMM_VGGS:
         return _from_hub(name)
     if name != str(given):
-        raise UserError(f"--encoder {given}: of timm's models only timm:{TIMM_VGG} has the encoder's layers")
+        raise UserError(f"--encoder {given}: of timm's models only {' and '.join(TIMM_VGGS)} have the encoder's layers")
     return PUBLIC["encoder"].or_given(given)
 
 
@@ -138,11 +142,12 @@ def _from_hub(name: str) -> Path:
         raise UserError(
             f"cannot download https://huggingface.co/timm/{name} ({type(error).__name__}). "
             "Fetch its model.safetensors elsewhere, and give its path with --encoder"
+            + ("" if name == TIMM_VGGS[0] else f", or try --encoder timm:{TIMM_VGGS[0]}")
         ) from None
 
 
 def load_encoder(path: Path | None, dtype: torch.dtype = torch.float32, any_scale: bool = False) -> Encoder:
-    """With `any_scale` it may be torchvision's or timm's VGG-19, whose features no decoder or recipe expects."""
+    """With `any_scale` it may be torchvision's or timm's VGG, whose features no decoder or recipe expects."""
     encoder, weights = Encoder(dtype), WeightFile.read(encoder_file(path))
     if "features.2.weight" in weights.state:
         if not any_scale:
@@ -150,6 +155,7 @@ def load_encoder(path: Path | None, dtype: torch.dtype = torch.float32, any_scal
                 f"{path} is torchvision's VGG, whose scales differ from vgg_normalised.pth's and suit no decoder. "
                 "Stylize with it alone: --decoder none --steps 15"
             )
+        encoder = Encoder(dtype, blocks_of_torchvision(weights.state))
         weights = WeightFile(weights.path, from_torchvision(weights.state))
     weights.load_into(encoder, "a VGG encoder")
     return encoder

@@ -14,7 +14,7 @@ from pytorch_lightning import LightningDataModule, LightningModule
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from sagnet_rp.algorithms.base import ERM, Algorithm, Batch
+from sagnet_rp.algorithms.base import ERM, Algorithm, Batch, TargetBatch
 from sagnet_rp.errors import UserError
 from sagnet_rp.hardware import seed_noise
 from sagnet_rp.layers.base import PlacedLayers
@@ -25,9 +25,9 @@ from sagnet_rp.models.hooks import FeatureHooks
 from sagnet_rp.sagnet.adversary import Adversary
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
-from sagnet_rp.training.adaptation import UnlabelledBatch, UnlabelledBatches, adaptation_losses
 from sagnet_rp.training.optimizers import Ascent, make_optimizer, rate_factor
-from sagnet_rp.training.passes import Machinery, Passes
+from sagnet_rp.training.passes import NetworkParts, Passes
+from sagnet_rp.training.target import UnlabelledBatch, UnlabelledBatches, adaptation_losses
 
 NOISE = 3  # the stream of random numbers after the data's two
 
@@ -54,7 +54,7 @@ class TrainingModule(LightningModule):
         self.algorithm = algorithm or ERM()
         self.hooks = None if type(self.algorithm) is ERM else FeatureHooks(network.backbone, settings.trainer.compile)
         self.teacher = copy.deepcopy(network.backbone).requires_grad_(False) if self.algorithm.teacher_decay else None
-        self.machinery = Machinery(
+        self.parts = NetworkParts(
             network, self.layers, self.hooks, self.teacher, preprocessing, self.algorithm.second_order
         )
         self.ascent: Ascent | None = None
@@ -82,14 +82,8 @@ class TrainingModule(LightningModule):
         return self.teacher if self.teacher is not None and self.algorithm.saves_teacher else self.network.backbone
 
     def training_step(self, batch: Any, *args: Any) -> dict[str, Any]:
-        images, labels, domains, number = batch[:4]
-        unlabelled = getattr(batch, "unlabelled", None)
-        length, smoothing = self.settings.trainer.max_steps, self.settings.model.label_smoothing
-        rate, second = (
-            self.settings.optimizer.lr * rate_factor(self.settings, self.global_step),
-            getattr(batch, "second_view", None),
-        )
-        given = Batch(images, labels, domains, self.sources, self.global_step, length, smoothing, rate, second)
+        number, unlabelled = batch[3], getattr(batch, "unlabelled", None)
+        given = self._algorithms_batch(batch, unlabelled)
         if radius := self.settings.optimizer.sam:
             stateful = [self.layers, self.algorithm]
             self.ascent = Ascent(
@@ -97,9 +91,10 @@ class TrainingModule(LightningModule):
             )
         losses, passes = self._losses(given, number, unlabelled)
         total = sum(losses.values())
+
         if self.adversary and self._style_is_due():
-            maps, _, shown = passes.of_labelled_images()
-            style, adversarial, carried = self.adversary.branch(self.network, maps, shown, number, self._loss_scale())
+            maps, _, labels = passes.of_labelled_images()
+            style, adversarial, carried = self.adversary.branch(self.network, maps, labels, number, self._loss_scale())
             total = total + style + carried
             for name, loss in (("style", style), ("adversarial", adversarial)):
                 losses[f"sagnet/{name}" if name in losses else name] = loss
@@ -109,23 +104,64 @@ class TrainingModule(LightningModule):
         return {
             "loss": total,
             "losses": {name: loss.detach() for name, loss in losses.items()},
-            "correct": None if passes.logits is None else passes.logits.argmax(1) == labels,
+            "correct": None if passes.logits is None else passes.logits.argmax(1) == given.labels,
         }
 
+    def _algorithms_batch(self, batch: Any, unlabelled: UnlabelledBatch | None) -> Batch:
+        images, labels, domains = batch[:3]
+        return Batch(
+            images,
+            labels,
+            domains,
+            self.sources,
+            step=self.global_step,
+            steps=self.settings.trainer.max_steps,
+            label_smoothing=self.settings.model.label_smoothing,
+            rate=self.settings.optimizer.lr * self._rate_share(self.global_step),
+            second_view=getattr(batch, "second_view", None),
+            target=TargetBatch(unlabelled.images, unlabelled.labels) if unlabelled else None,
+        )
+
     def _losses(self, batch: Batch, number: int, unlabelled: UnlabelledBatch | None) -> tuple[dict[str, Any], Passes]:
+        """Return every loss but the style branch's, and the passes that made them."""
         seed = np.random.SeedSequence([self.settings.seed, NOISE, number]).generate_state(1)[0]
         seed_noise(int(seed), batch.images.device)
-        passes = Passes(self.machinery, batch, number, unlabelled.images if unlabelled else None)
+        passes = Passes(self.parts, batch, number, self._inner_step)
         with passes.autocast(False), blamed(type(self.algorithm), "algorithm"):
             losses = self.algorithm(batch, passes)
         losses = _checked(losses, self.algorithm)
+
         if unlabelled and self.settings.adaptation:
-            maps, logits, labels = passes.of_labelled_images()
-            rows, head = slice(len(labels), None), self.network.content_head if self.network.sr else None
-            losses |= adaptation_losses(unlabelled, logits[rows], maps[rows], head, self.settings.adaptation)
+            maps, output, labels = passes.of_labelled_images()
+            rows = slice(len(labels), None)
+            plain_head = self.network.content_head if self.network.sr else None
+            if self.algorithm.learns_target_labels:
+                unlabelled = unlabelled.without_given_labels()
+            losses |= adaptation_losses(
+                unlabelled, output.logits[rows], maps[rows], plain_head, self.settings.adaptation
+            )
         with passes.autocast(False):
             losses |= {name: penalty() for name, penalty in self.network.penalties.items()}
         return losses | passes.layer_losses, passes
+
+    def _inner_step(self, loss: Tensor) -> None:
+        """Take a step of the optimizer on the backbone, which Lightning does not count."""
+        if not self.algorithm.takes_inner_steps:
+            raise UserError("algorithm: network.step needs the attribute takes_inner_steps = True")
+        parameters = [parameter for parameter in self.network.backbone.parameters() if parameter.requires_grad]
+        scale = self._loss_scale()
+        gradients = torch.autograd.grad(scale * loss, parameters, materialize_grads=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(gradient / scale).nan_to_num_(0, 0, 0)
+        if self.settings.optimizer.clip is not None:
+            nn.utils.clip_grad_norm_(parameters, self.settings.optimizer.clip)
+        optimizer = self.trainer.optimizers[0]
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.clear_autocast_cache()  # it holds 16-bit copies of the weights as they were
+
+    def _rate_share(self, step: int) -> float:
+        return rate_factor(self.settings, step) * self.algorithm.rate_share(step, self.settings.trainer.max_steps)
 
     def _style_is_due(self) -> bool:
         return self.global_step % self.settings.model.adversary.every == 0
@@ -169,11 +205,8 @@ class TrainingModule(LightningModule):
         super().optimizer_step(*args, **options)
         with torch.no_grad(), blamed(type(self.algorithm), "algorithm"):
             if self.teacher is not None and (decay := self.algorithm.teacher_decay):
-                old, new = (
-                    [value for value in part.state_dict().values() if value.is_floating_point()]
-                    for part in (self.teacher, self.network.backbone)
-                )
-                torch._foreach_lerp_(old, new, max(1 - decay, 1 / step))  # an equal average at first
+                share = max(1 - decay, 1 / step)  # an equal average at first
+                torch._foreach_lerp_(_floating_state(self.teacher), _floating_state(self.network.backbone), share)
             if type(self.algorithm).after_step is not Algorithm.after_step:
                 self.algorithm.after_step([p for p in self.network.backbone.parameters() if p.requires_grad], step)
 
@@ -187,8 +220,12 @@ class TrainingModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         optimizer = make_optimizer(self.settings, self.network, self.layers, self.algorithm, self.adversary)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(self.settings, step))
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._rate_share(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _floating_state(module: nn.Module) -> list[Tensor]:
+    return [value for value in module.state_dict().values() if value.is_floating_point()]
 
 
 def _unstride_narrow_convolutions(module: nn.Module) -> None:

@@ -20,47 +20,37 @@ from sagnet_rp.sagnet.network import SagNet
 
 
 @dataclass(frozen=True)
-class Machinery:
-    """What stays the same from step to step. Without `hooks` there are no features."""
+class NetworkParts:
+    """What stays the same from step to step."""
 
     network: SagNet
     layers: PlacedLayers
     hooks: FeatureHooks | None
+    """None for an algorithm that reads no features."""
     teacher: nn.Module | None
     preprocessing: Preprocessing | None
     second_order: bool
 
 
-class _Within(nn.Module):
-    """Lets `functional_call` swap a backbone's weights around any function, since SagNet's parts share its layers."""
-
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, function: Callable[[], Any]) -> Any:
-        return function()
-
-
-class Pass(NamedTuple):
-    """What the style branch and the logs need of a call."""
+class LabelledPass(NamedTuple):
+    """The first call of a step whose labels are known. The target's images join it, after the others."""
 
     maps: Tensor
     """The extractor's output."""
-    logits: Tensor
+    output: Output
     labels: Tensor
+    """Those of the images that the algorithm gave."""
 
 
 class Passes:
-    """Implements `Network`."""
+    """Implements `Network` for one batch, and remembers what the style branch and the logs need."""
 
-    def __init__(self, parts: Machinery, batch: Batch, number: int, unlabelled: Tensor | None) -> None:
+    def __init__(self, parts: NetworkParts, batch: Batch, number: int, step: Callable[[Tensor], None]) -> None:
         self.parts, self.network = parts, parts.network
-        self.batch, self.number, self.unlabelled = batch, number, unlabelled
+        self.batch, self.number, self.step = batch, number, step
         self.device = batch.images.device.type
-        self.mixed = self.device != "meta" and torch.is_autocast_enabled(self.device)
-        self.labelled: Pass | None = None
-        """The first call whose labels are known. The unlabelled images join it, after the others."""
+        self.is_mixed = self.device != "meta" and torch.is_autocast_enabled(self.device)
+        self.labelled: LabelledPass | None = None
         self.logits: Tensor | None = None
         """Those of the first call on a whole batch."""
         self.layer_losses: dict[str, Tensor] = {}
@@ -73,50 +63,44 @@ class Passes:
         rows: Tensor | slice | None = None,
         weights: Sequence[Tensor] | None = None,
     ) -> Output:
-        batch, count, parts = self.batch, len(images), self.parts
+        batch, count = self.batch, len(images)
         if labels is None and images is batch.images:
             labels = batch.labels
-        is_first = self.labelled is None and labels is not None and weights is None and torch.is_grad_enabled()
-        seen_labels, seen_domains = (self._of_rows(values, images, rows) for values in (batch.labels, batch.domains))
-        if is_first and self.unlabelled is not None:
-            images, room = torch.cat([images, self.unlabelled]), (0, len(self.unlabelled))
-            seen_labels, seen_domains = pad(seen_labels, room, value=-1), pad(seen_domains, room, value=batch.sources)
+        is_first_labelled = self.labelled is None and labels is not None and weights is None and torch.is_grad_enabled()
 
-        def forward() -> tuple[Tensor, Tensor]:
-            maps = self.network.extractor(images)
-            return maps, _exact(self.network.content_logits(maps, self.number))
+        known = self._labels_and_domains(count, rows)
+        if is_first_labelled and batch.target:
+            images = torch.cat([images, batch.target.images])
+            room = (0, len(batch.target.images))
+            known = known and (pad(known[0], room, value=-1), pad(known[1], room, value=batch.sources))
+        maps, output = self._run(images, stages, known, weights)
 
-        reading: Any = parts.hooks.reading([POOLED, *stages]) if parts.hooks else nullcontext({})
-        attention = sdpa_kernel(SDPBackend.MATH) if parts.second_order else nullcontext()
-        with self.autocast(), attention, parts.layers.active(seen_labels, seen_domains) as context, reading as taken:
-            context.losses = self.layer_losses
-            maps, logits = forward() if weights is None else self._with_weights(weights, forward)
-        if is_first and labels is not None:
-            self.labelled = Pass(maps, logits, labels)
+        if is_first_labelled and labels is not None:
+            self.labelled = LabelledPass(maps, output, labels)
         if len(images) > count:
-            logits, taken = logits[:count], {place: values[:count] for place, values in taken.items()}
+            output = _select(output, slice(count))
         if self.logits is None and count == len(batch.labels):
-            self.logits = logits.detach()
-        features = _exact(taken[POOLED].flatten(1)) if taken else logits.new_empty(count, 0)
-        return Output(logits, features, {stage: taken[stage] for stage in stages})
+            self.logits = output.logits.detach()
+        return output
 
-    def _of_rows(self, values: Tensor, images: Tensor, rows: Tensor | slice | None) -> Tensor:
-        """The batch's labels or domains for these images, which only layers need."""
-        whole, count = self.batch.images, len(images)
-        if rows is not None:
-            return values[rows]
-        if count % len(whole) == 0 or not self.parts.layers.members:
-            return values if count == len(whole) else values.repeat(-(-count // len(whole)))[:count]
-        if images._base is not (whole if whole._base is None else whole._base):
-            raise UserError("algorithm: layers need to know which images these are: call network(images, rows=...)")
-        start, step = (images.storage_offset() - whole.storage_offset()), images.stride(0)
-        return values[start // whole.stride(0) :: max(1, step // whole.stride(0))][:count]
+    def of_labelled_images(self) -> LabelledPass:
+        """Return the labelled pass. An algorithm that has made none costs a further pass over the batch."""
+        if self.labelled is None:
+            self(self.batch.images)
+        assert self.labelled
+        return self.labelled
 
-    def _with_weights(self, weights: Sequence[Tensor], forward: Callable[[], Any]) -> Any:
-        within = _Within(self.network.backbone)
-        names = [name for name, parameter in within.named_parameters() if parameter.requires_grad]
-        buffers = {name: buffer.clone() for name, buffer in within.named_buffers()}
-        return torch.func.functional_call(within, dict(zip(names, weights, strict=True)) | buffers, (forward,))
+    def of_target(self, labelled: bool = False) -> Output:
+        target = self.batch.target
+        if target is None:
+            raise UserError("algorithm: network.of_target needs a target's images, as from --adaptation.target_share 1")
+        joined = self.of_labelled_images()
+        first = len(joined.labels)
+        boundary = first + (0 if target.labels is None else len(target.labels))
+        if labelled:
+            return _select(joined.output, slice(first, boundary))
+        has_unlabelled = boundary < len(joined.output.logits)
+        return _select(joined.output, slice(boundary if has_unlabelled else first, None))
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.network.backbone.parameters() if parameter.requires_grad]
@@ -126,7 +110,7 @@ class Passes:
         if self.parts.teacher is None:
             raise UserError("algorithm: network.teacher needs the attribute teacher_decay, such as 0.999")
         with self.autocast():
-            return _exact(self.parts.teacher(images))
+            return _at_least_float32(self.parts.teacher(images))
 
     def to_pixels(self, images: Tensor) -> Tensor:
         mean, std = self._normalisation(images)
@@ -136,15 +120,6 @@ class Passes:
         mean, std = self._normalisation(pixels)
         return (pixels - mean) / std
 
-    def _normalisation(self, like: Tensor) -> Tensor:
-        if not (known := self.parts.preprocessing):
-            raise UserError(
-                "algorithm: it needs pixels, and with model.tuning probe there are only the pooled features"
-            )
-        return torch.tensor([known.mean, known.std], dtype=like.dtype).to(like.device, non_blocking=True)[
-            ..., None, None
-        ]
-
     @property
     def classifier(self) -> Any:
         return classifier_of(self.network.backbone)
@@ -153,17 +128,75 @@ class Passes:
         return linear(features, self.classifier.weight.flatten(1), self.classifier.bias)
 
     def autocast(self, enabled: bool = True) -> Any:
-        if not self.mixed:
+        if not self.is_mixed:
             return nullcontext()
         return torch.autocast(self.device, torch.get_autocast_dtype(self.device), enabled)
 
-    def of_labelled_images(self) -> Pass:
-        """An algorithm that changed the images, and did not say what they show, costs a pass over the batch."""
-        if self.labelled is None:
-            self(self.batch.images)
-        assert self.labelled
-        return self.labelled
+    def _labels_and_domains(self, count: int, rows: Tensor | slice | None) -> tuple[Tensor, Tensor] | None:
+        """Return what layers may know of these images, or None if the algorithm did not say which they are."""
+        batch = self.batch
+        if rows is not None:
+            return batch.labels[rows], batch.domains[rows]
+        repeats, rest = divmod(count, len(batch.labels))
+        if rest:
+            return None
+        if repeats == 1:
+            return batch.labels, batch.domains
+        return batch.labels.repeat(repeats), batch.domains.repeat(repeats)
+
+    def _run(
+        self,
+        images: Tensor,
+        stages: Sequence[int],
+        known: tuple[Tensor, Tensor] | None,
+        weights: Sequence[Tensor] | None,
+    ) -> tuple[Tensor, Output]:
+        """Return the extractor's maps and the output, with the run's layers at work."""
+
+        def forward() -> tuple[Tensor, Tensor]:
+            maps = self.network.extractor(images)
+            return maps, _at_least_float32(self.network.content_logits(maps, self.number))
+
+        parts = self.parts
+        reading: Any = parts.hooks.reading([POOLED, *stages]) if parts.hooks else nullcontext({})
+        attention = sdpa_kernel(SDPBackend.MATH) if parts.second_order else nullcontext()
+        with self.autocast(), attention, parts.layers.active(*known or (None, None)) as context, reading as taken:
+            context.losses = self.layer_losses
+            maps, logits = forward() if weights is None else self._with_weights(weights, forward)
+        features = _at_least_float32(taken[POOLED].flatten(1)) if taken else logits.new_empty(len(images), 0)
+        return maps, Output(logits, features, {stage: taken[stage] for stage in stages})
+
+    def _with_weights(self, weights: Sequence[Tensor], forward: Callable[[], Any]) -> Any:
+        caller = _Caller(self.network.backbone)
+        names = [name for name, parameter in caller.named_parameters() if parameter.requires_grad]
+        buffers = {name: buffer.clone() for name, buffer in caller.named_buffers()}
+        return torch.func.functional_call(caller, dict(zip(names, weights, strict=True)) | buffers, (forward,))
+
+    def _normalisation(self, like: Tensor) -> Tensor:
+        preprocessing = self.parts.preprocessing
+        if preprocessing is None:
+            raise UserError(
+                "algorithm: it needs pixels, and with model.tuning probe there are only the pooled features"
+            )
+        values = torch.tensor([preprocessing.mean, preprocessing.std], dtype=like.dtype)
+        return values.to(like.device, non_blocking=True)[..., None, None]
 
 
-def _exact(values: Tensor) -> Tensor:
+class _Caller(nn.Module):
+    """Lets `functional_call` swap a backbone's weights around any function, since SagNet's parts share its layers."""
+
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, function: Callable[[], Any]) -> Any:
+        return function()
+
+
+def _select(output: Output, rows: slice) -> Output:
+    stages = {stage: maps[rows] for stage, maps in output.stages.items()}
+    return Output(output.logits[rows], output.features[rows], stages)
+
+
+def _at_least_float32(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))

@@ -1,17 +1,9 @@
-"""Everything about a run that can be checked before any long work, and what a stage of it is."""
+"""Everything about a run that can be checked before any long work."""
 
-import copy
-import time
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 from urllib.parse import quote
-
-import torch
-from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.loggers import Logger
 
 from sagnet_rp.algorithms import load_algorithm
 from sagnet_rp.algorithms.base import ERM
@@ -22,144 +14,81 @@ from sagnet_rp.datasets.splits import Split, choose_domains
 from sagnet_rp.errors import UserError, first_few
 from sagnet_rp.files.cache import content_hashes
 from sagnet_rp.files.writing import check_outside
-from sagnet_rp.hardware import pick_device
-from sagnet_rp.layers.base import Layer, LayerSpec, PlacedLayers
-from sagnet_rp.layers.plugin import Plugin, build_each
-from sagnet_rp.loading.preprocessing import Preprocessing
-from sagnet_rp.models.backbones import check_backbone, classifier_of, exact_name
-from sagnet_rp.models.classifier import Classifier
+from sagnet_rp.layers.base import Layer
+from sagnet_rp.layers.plugin import Plugin
+from sagnet_rp.models.backbones import check_backbone, exact_name
+from sagnet_rp.models.kinds import has_batch_norm
+from sagnet_rp.models.text import check_text_tower
 from sagnet_rp.models.weights import weights_file
 from sagnet_rp.runs.held_out import ScoredSplit, honest_split
 from sagnet_rp.runs.provenance import Provenance, images_of
 from sagnet_rp.runs.run import RunFolder, provenance_of
-from sagnet_rp.runs.trainer import make_trainer
-from sagnet_rp.sagnet.network import SagNet
-from sagnet_rp.settings.loading import Tree
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.stylization.augmentation import stylizer_inputs
-from sagnet_rp.training.adaptation import Teacher, adaptation_inputs, for_target, with_new_site
 from sagnet_rp.training.averaging import SWAD
-from sagnet_rp.training.module import TrainingModule
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a stage knows of its run, which is nothing of the data."""
-
-    settings: TrainSettings
-    layers: dict[str, Plugin]
-    algorithm: Plugin
-    folder: RunFolder
-    teacher: Teacher | None
-
-    @cached_property
-    def device(self) -> torch.device:
-        device = pick_device(self.settings.trainer.device)
-        if device.type == "cuda" and (device.index or 0) + self.settings.trainer.devices > torch.cuda.device_count():
-            raise UserError(
-                f"trainer.devices: this machine has {torch.cuda.device_count()} CUDA devices, counted from 0"
-            )
-        return device
-
-    @cached_property
-    def loggers(self) -> list[Logger]:
-        """The user's own, beside TensorBoard."""
-        return build_each("trainer.loggers", self.settings.trainer.loggers, Logger, self.folder.path)
-
-    def trainer_for(self, precision: str, callbacks: Sequence[Callback | None]) -> Trainer:
-        """The user's callbacks come before the last of ours, which saves their state too."""
-        settings, (*early, last) = self.settings.trainer, filter(None, callbacks)
-        theirs = build_each("trainer.callbacks", settings.callbacks, Callback, self.folder.path)
-        return make_trainer(settings, self.device, precision, self.folder.path, [*early, *theirs, last], self.loggers)
-
-    def module_around(
-        self, network: SagNet, sources: int, preprocessing: Preprocessing | None = None
-    ) -> TrainingModule:
-        """The run's layers and algorithm, on this network."""
-        backbone = network.backbone
-        start = copy.deepcopy(backbone) if self.algorithm.takes("backbone") else None
-        specs = [
-            LayerSpec(name, place, plugin.build)
-            for name, plugin in self.layers.items()
-            for place in self.settings.layers[name].strides
-        ]
-        layers = PlacedLayers(backbone, specs)
-        classes, channels = classifier_of(backbone).weight.shape[:2]
-        algorithm = self.algorithm.build(channels=channels, classes=classes, sources=sources, backbone=start)
-        return TrainingModule(network, self.settings, layers, algorithm, sources, preprocessing)
-
-
-class Stage:
-    """`stage(model, split) -> model`. It is given only the `parts` of the split that it declares."""
-
-    parts: ClassVar[tuple[str, ...]]
-
-    def __init__(self, setup: Setup, claim: Callable[[], None] = lambda: None) -> None:
-        """`claim` takes the run's folder, and comes before any writing to it."""
-        self.setup, self.settings, self.claim = setup, setup.settings, claim
-        self.started = time.monotonic()
-        self.last: Callable[[], Classifier] | None = None
-        """Gives the model of the last step, where that may not be the chosen one."""
-        self.steps: Iterable[tuple[int, Classifier]] = ()
-        """The model of each validated step, where a search may choose the step later."""
-        self.facts: Tree = {}
-        """The keys of `result.json` that only the stage knows."""
-
-    def __call__(self, model: Classifier, split: Split) -> Classifier:
-        raise NotImplementedError
+from sagnet_rp.training.setup import Setup
+from sagnet_rp.training.target import Teacher, adaptation_inputs, for_target, with_new_site
 
 
 @dataclass(frozen=True)
 class RunPlan(Setup):
+    """A run's setup with its data."""
+
     dataset: Dataset
     scored: ScoredSplit
     earlier: Provenance
     """That of the starting weights and the teacher."""
     provenance: Provenance
     inputs: dict[str, str]
+    """Hashes and versions of all that decides the result, beside the settings."""
     broken: list[str]
+    parents: list[RunFolder]
+    """The runs that it starts from and is taught by."""
 
     @classmethod
     def make(cls, settings: TrainSettings, dataset: Dataset | None = None) -> Self:
-        """Leaves the device alone, since a cluster's login node plans for cards that it lacks."""
+        """Plan a run. It leaves the device alone, since a cluster's login node plans for cards that it lacks."""
         check_backbone(settings.model.backbone)
+        check_text_tower(settings.model)
         dataset = dataset or open_dataset(settings.data)
         target = "+".join(choose_domains(dataset, settings.data)[1] or settings.data.target)
-        parts = settings.method, target or "all", f"seed{settings.seed}"
-        folder = RunFolder(settings.out or Path("runs", *map(folder_name, parts)))
+        default_out = Path("runs", *map(folder_name, (settings.method, target or "all", f"seed{settings.seed}")))
+        folder = RunFolder(settings.out or default_out)
         check_outside(folder.path, dataset.root)
-        settings = _settled(settings, dataset, folder)
-        layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
-        algorithm, data, adaptation = load_algorithm(settings.algorithm), settings.data, settings.adaptation
+
         weights = weights_file(settings.model.weights) if settings.model.starts_from_file else None
-        taught = adaptation and adaptation.teacher
-        teacher = Teacher(for_target(taught, target), dataset.classes) if taught else None
-        earlier = provenance_of(weights, data) if weights else Provenance()
-        earlier |= teacher.folder.provenance(data) if teacher else Provenance()
+        settings = _settled(settings, dataset, folder, weights)
+        layers = {name: Plugin(f"layers.{name}", layer, Layer) for name, layer in settings.layers.items()}
+        algorithm = load_algorithm(settings.algorithm)
+        teacher = None
+        if settings.adaptation and settings.adaptation.teacher:
+            teacher = Teacher(for_target(settings.adaptation.teacher, target), dataset.classes)
 
-        split, broken = honest_split(dataset, data, earlier), dataset.broken
-        if not earlier.complete and split.kind != "official" and (known := sorted(earlier.sites & {*split.train})):
-            raise UserError(
-                f"the earlier run did not record which images of {first_few(known)} it trained on, so validation could "
-                "hold some. Give its dataset, as it was then, as --data.earlier, or name the validation images in "
-                "a split column"
-            )
-        if adaptation:
-            split, more = with_new_site(settings, dataset, split, target)
-            broken = broken + more
-        images = images_of(split, data)
+        earlier, parents = Provenance(), []
+        if weights:
+            earlier |= provenance_of(weights, settings.data)
+            parents.append(RunFolder.of(weights))
+        if teacher:
+            earlier |= teacher.folder.provenance(settings.data)
+            parents.append(teacher.folder)
+
+        split, broken = honest_split(dataset, settings.data, earlier), dataset.broken
+        _require_known_sides(split, earlier)
+        if settings.adaptation:
+            split, broken_at_site = with_new_site(settings, dataset, split, target)
+            broken = broken + broken_at_site
+        _require_effect(settings, algorithm, split)
+        images = images_of(split, settings.data)
         provenance = earlier | Provenance.of(split, images, has_teacher=teacher is not None)
-        audit = ScoredSplit.of(split, provenance, images)
-        audit.require_images()
+        scored = ScoredSplit.of(split, provenance, images)
+        scored.require_images()
 
-        classes = [*layers.values(), *([algorithm] if algorithm.kind is not ERM else [])]
-        inputs = {"data": dataset.fingerprint, "pictures": dataset.contents} | stylizer_inputs(data.augment)
-        inputs |= {plugin.setting: plugin.identity() for plugin in classes}
-        inputs |= {"weights": content_hashes([weights])[0]} if weights else {}
-        inputs |= adaptation_inputs(split, teacher) if adaptation else {}
-        inputs |= {"value_range": "measured"} if data.measured_range else {}
-        inputs |= {"average": f"version {SWAD.version}"} if settings.average.kind == "swad" else {}
-        return cls(settings, layers, algorithm, folder, teacher, dataset, audit, earlier, provenance, inputs, broken)
+        inputs = _inputs(settings, dataset, [*layers.values(), algorithm], weights)
+        if settings.adaptation:
+            inputs |= adaptation_inputs(split, teacher)
+            inputs |= {"algorithm.target": "used"} if algorithm.kind.uses_target else {}
+        setup = settings, layers, algorithm, folder, teacher
+        return cls(*setup, dataset, scored, earlier, provenance, inputs, broken, parents)
 
     @property
     def split(self) -> Split:
@@ -167,6 +96,7 @@ class RunPlan(Setup):
 
     @property
     def code(self) -> dict[str, list[Path]]:
+        """The source files of the user's classes, by setting."""
         return {plugin.setting: plugin.files for plugin in (*self.layers.values(), self.algorithm)}
 
     def check(self) -> None:
@@ -174,21 +104,67 @@ class RunPlan(Setup):
         self.folder.check(self.settings, self.inputs, self.code)
 
 
-def _settled(settings: TrainSettings, dataset: Dataset, folder: RunFolder) -> TrainSettings:
-    """With what follows from the images and from the weights. A run that has begun keeps what it began with."""
+def _settled(settings: TrainSettings, dataset: Dataset, folder: RunFolder, weights: Path | None) -> TrainSettings:
+    """Return the settings with what follows from the images and the weights. A begun run keeps what it began with."""
     begun = folder.settings() if folder.record.exists() else None
     data, model = settings.data, settings.model
     if not begun:
         data = with_measured_range(dataset, data)
     elif not data.value_range:
-        data = data.model_copy(update=dict.fromkeys(("value_range", "measured_range"), begun.data.measured_range))
-    if not begun or begun.model.backbone != model.backbone:
-        file = weights_file(model.weights) if model.starts_from_file else None
-        exact = model.backbone if model.weights == "random" else exact_name(model.backbone, file)
-        model = model.model_copy(update={"backbone": exact})
+        measured = begun.data.measured_range
+        data = data.model_copy(update={"value_range": measured, "measured_range": measured})
+    keeps_backbone = begun is not None and begun.model.backbone == model.backbone
+    if not keeps_backbone and model.weights != "random":
+        model = model.model_copy(update={"backbone": exact_name(model.backbone, weights)})
     return settings.model_copy(update={"data": data, "model": model})
 
 
+def _require_known_sides(split: Split, earlier: Provenance) -> None:
+    known = sorted(earlier.sites.intersection(split.train))
+    if known and not earlier.complete and split.kind != "official":
+        raise UserError(
+            f"the earlier run did not record which images of {first_few(known)} it trained on, so validation could "
+            "hold some. Give its dataset, as it was then, as --data.earlier, or name the validation images in "
+            "a split column"
+        )
+
+
+def _require_effect(settings: TrainSettings, algorithm: Plugin, split: Split) -> None:
+    """Refuse a run that would train as ERM does, under a name that says otherwise."""
+    kind, name, model = algorithm.kind, algorithm.kind.__name__, settings.model
+    give_target = "give it the target's images with --adaptation.target_share 1"
+    if kind.needs_target and not split.unlabelled:
+        raise UserError(f"algorithm: {name} learns from unlabelled images of a new site: {give_target}")
+    has_target = bool(split.unlabelled or split.labelled)
+    if kind.compares_domains and len(split.train) + (kind.uses_target and has_target) < 2:
+        advice = f"Add a source, or {give_target}" if kind.uses_target else "Add a source"
+        raise UserError(f"algorithm: {name} compares domains, and with one source it would train as ERM. {advice}")
+    if kind.takes_inner_steps and (settings.processes > 1 or settings.trainer.accumulate > 1 or settings.optimizer.sam):
+        raise UserError(f"algorithm: {name} takes steps of its own, so it needs one device, no accumulation and no SAM")
+
+    if split.unlabelled and not split.labelled and settings.adaptation and not settings.adaptation.teacher:
+        is_used = kind.uses_target or kind.__module__.partition(".")[0] != "sagnet_rp"
+        is_used = is_used or model.sr.enabled or model.adversary.weight or settings.layers
+        if not is_used and (model.freeze_norm or not has_batch_norm(model.backbone)):
+            raise UserError(
+                f"adaptation: nothing in {settings.method} would learn from the target's images, not even batch norm. "
+                "Name a method that does, such as dann or sagnet, or leave the adaptation out"
+            )
+
+
+def _inputs(settings: TrainSettings, dataset: Dataset, plugins: list[Plugin], weights: Path | None) -> dict[str, str]:
+    inputs = {"data": dataset.fingerprint, "pictures": dataset.contents} | stylizer_inputs(settings.data.augment)
+    inputs |= {plugin.setting: plugin.identity() for plugin in plugins if plugin.kind is not ERM}
+    if weights:
+        inputs["weights"] = content_hashes([weights])[0]
+    if settings.data.measured_range:
+        inputs["value_range"] = "measured"
+    if settings.average.kind == "swad":
+        inputs["average"] = f"version {SWAD.version}"
+    return inputs
+
+
 def folder_name(text: str) -> str:
-    """One path component, different for different texts."""
-    return "".join(c if c.isalnum() or c in "-_+=,. " else quote(c, safe="") for c in text).replace("..", "%2E%2E")
+    """Return one component of a path, which is different for different texts."""
+    safe = (letter if letter.isalnum() or letter in "-_+=,. " else quote(letter, safe="") for letter in text)
+    return "".join(safe).replace("..", "%2E%2E")

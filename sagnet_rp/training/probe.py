@@ -5,6 +5,7 @@ weakest penalty, which does worst on a new domain.
 """
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,27 +16,26 @@ from torch.nn.functional import interpolate
 from torch.utils.data import DataLoader, Dataset
 
 from sagnet_rp import __version__
-from sagnet_rp.algorithms.base import ERM
 from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.datasets.splits import ByDomain, Split, first_best, leave_out, members_of
 from sagnet_rp.errors import UserError
-from sagnet_rp.evaluation.predictions import labels_of, summary_scores, tally
+from sagnet_rp.evaluation.metrics import summary_scores, tally
+from sagnet_rp.evaluation.predictions import domains_of, predictions_of
 from sagnet_rp.files.progress import notice
-from sagnet_rp.hardware import describe, pick_precision
+from sagnet_rp.hardware import describe
 from sagnet_rp.loading.batches import AUGMENTATION, SAMPLING, DrawnBatch, Sampler
 from sagnet_rp.models.classifier import Classifier, run_network
-from sagnet_rp.models.features import FeatureStore, FrozenEncoder
+from sagnet_rp.models.features import FeatureStore, freeze
 from sagnet_rp.models.probe import SCALE, Anchor, Examples, FeatureHead, Probe, Space
+from sagnet_rp.models.statistics import Head, fit_discriminant
 from sagnet_rp.models.text import text_anchor
 from sagnet_rp.runs.trainer import FiniteGuard, StepProgress, fit
 from sagnet_rp.sagnet.network import SagNet
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.averaging import make_average
 from sagnet_rp.training.module import TrainingData
-from sagnet_rp.training.plan import Setup, Stage
-from sagnet_rp.training.site import Sources
+from sagnet_rp.training.setup import Setup, Training, TrainingStage
 from sagnet_rp.training.validation import Selection, TrainingBoard
-from sagnet_rp.training.views import Views
 
 MEASURED = 32
 """Images of each source, from which the length of the features is taken."""
@@ -43,105 +43,106 @@ TOLERANCE = 1e-5
 """Enough to settle all but the closest predictions, at about half the cost of a final fit's."""
 
 
-def freeze(model: Classifier, setup: Setup) -> Classifier:
-    """From now on its features come from the cache, in the run's precision."""
-    if model.encoder is None:
-        model.place(setup.device).precision = pick_precision(
-            setup.settings.trainer.precision, setup.device, scaled=True
-        )
-        model.encoder = FrozenEncoder(model, setup.settings.data.cache != "none")
-    if model.is_fitted and model.anchor is None:
-        model.anchor = Anchor(*(part.detach().cpu().clone() for part in (model.head.weight, model.head.bias)))
-    return model
-
-
 def sample_of(domains: ByDomain) -> ByDomain:
-    return {name: samples[:: -(-len(samples) // MEASURED)] for name, samples in domains.items()}
+    """Return up to `MEASURED` images of each domain, evenly spaced."""
+    return {name: samples[:: math.ceil(len(samples) / MEASURED)] for name, samples in domains.items()}
 
 
-def examples_of(model: Classifier, domains: ByDomain, views: TrainSettings | None = None) -> Examples:
-    """With the encoder's own views, and as many augmented ones as the settings in `views` ask for."""
-    paths = [sample.path for sample in members_of(domains)]
-    each = model.encoder.of_each_view(paths)
-    further = [each] if each.shape[1] > 1 else []
-    further += [Views(views, model)(paths)] if views and views.model.probe.views else []
-    numbers = torch.repeat_interleave(torch.tensor([len(samples) for samples in domains.values()]))
-    labels = labels_of(members_of(domains), model.classes)
-    return Examples(each.mean(1), labels, numbers, torch.cat(further, 1) if further else None)
+def examples_of(model: Classifier, domains: ByDomain) -> Examples:
+    """Return the features of these images, with each of their views if the model has several."""
+    table = predictions_of(model, members_of(domains), features=True)
+    views = table.each_view if table.each_view.shape[1] > 1 else None
+    return Examples(table.features, table.labels, domains_of(table.samples), views)
 
 
-class ClassNames(Stage):
-    """The head from the class names, through the text tower. Images give it nothing but its scale."""
+def _frozen(model: Classifier, setup: Setup) -> Classifier:
+    return freeze(model, setup.device, setup.precision, setup.settings.data.cache != "none")
+
+
+class ClassNames(TrainingStage):
+    """Makes the head from the class names, through the text tower. Images give it nothing but its scale."""
 
     parts = ("train",)
 
-    def __call__(self, model: Classifier, split: Split) -> Classifier:
-        if freeze(model, self.setup).is_fitted:
+    def __call__(self, model: Classifier, split: Split) -> tuple[Classifier, Training]:
+        if _frozen(model, self.setup).is_fitted:
             notice("The classifier starts from the earlier run's, and not from the class names.")
-            return model
-        cache = self.settings.data.cache != "none"
-        model.anchor = text_anchor(self.settings.model, model.classes, model.head.in_features, cache)
-        self.facts = {"selected_step": 0, "precision": model.precision, "selection": "none"}
-        space = Space(_some_features(model, split.train), len(model.classes), model.anchor)
-        model.head.load_state_dict(space.folded(space.weight, space.bias).state_dict())
-        model.is_fitted = True
-        return model
+            return model, Training("none")
+        width = model.get_head().weight.shape[1]
+        anchor = text_anchor(self.settings.model, model.classes, width, self.settings.data.cache != "none")
+        space = Space(_some_features(model, split.train), len(model.classes), anchor)
+        model.set_head(space.folded(space.weight, space.bias))
+        model.anchor, model.is_fitted = anchor, True
+        return model, Training("none")
 
 
 def _some_features(model: Classifier, sources: ByDomain) -> Tensor:
-    """Without any data, those of generated textures give the scale."""
+    """Return the features of a few source images or, in a run without data, of generated textures."""
     if sources:
         return examples_of(model, sample_of(sources)).features
     cells = torch.rand(8, 3, 6, 6, generator=torch.Generator().manual_seed(0))
-    views = (255 * interpolate(cells, model.preprocessing.size, mode="bilinear")).byte().permute(0, 2, 3, 1)
-    return run_network(model, model.with_features, model.preprocessing, [views], model.precision)[1]
+    pixels = (255 * interpolate(cells, model.preprocessing.size, mode="bilinear")).byte().permute(0, 2, 3, 1)
+    return run_network(model, model.with_features, model.preprocessing, [pixels], model.precision)[1]
 
 
-class LinearProbe(Stage):
-    """It keeps no checkpoint: a stopped run goes on from the features that are cached. Before fine-tuning, it keeps
-    a random head from distorting the features (Kumar et al. 2022).
+class LinearProbe(TrainingStage):
+    """Fits the head to frozen features. It keeps no checkpoint, since a stopped run goes on from the cached features.
+
+    Before fine-tuning, it keeps a random head from distorting the features (Kumar et al. 2022).
     """
 
     parts = ("train", "val")
 
-    def __call__(self, model: Classifier, split: Split) -> Classifier:
-        settings, setup, is_last = self.settings, self.setup, self.settings.model.tuning == "probe"
+    def __call__(self, model: Classifier, split: Split) -> tuple[Classifier, Training]:
+        setup, is_last = self.setup, self.settings.model.tuning == "probe"
         if is_last and (setup.algorithm.takes("backbone") or setup.algorithm.kind.wants_second_view):
             raise UserError(
                 "algorithm: it needs the backbone, and with model.tuning probe there are only the pooled features"
             )
-        model = freeze(model, setup)
-        if is_last:
+        model = _frozen(model, setup)
+        if is_last and not setup.is_trial:
             where = f"{setup.folder.path} on {describe(setup.device)}, {model.precision}"
             notice(f"Probing into {where}, with the {split.kind} split.")
-        examples = examples_of(model, split.train, settings)
-        val = examples_of(model, split.val) if len(split.train) == 1 else None
-        penalty, scores = choose_penalty(examples, len(model.classes), settings, model.anchor, val)
-        solver = Probe(examples, len(model.classes), model.anchor, settings.data.balance_classes)
-        self.facts = {"selected_step": 0, "precision": model.precision}
-        self.facts["probe"] = {"penalty": penalty, "scores": {f"{tried:g}": score for tried, score in scores.items()}}
-        if is_last and takes_steps(setup):
-            head = self._take_steps(model, split, examples, solver, penalty)
+
+        examples = examples_of(model, split.train)
+        if self.settings.model.probe.head == "discriminant":
+            views = examples.features[:, None] if examples.views is None else examples.views
+            head = fit_discriminant(views, examples.labels, examples.domains, len(model.classes))
+            training = Training("none", probe={"penalty": None, "scores": {}})
+        else:
+            head, training = self._regression(model, split, examples, is_last)
+        model.set_head(head)
+        model.is_fitted = True
+        return model, training
+
+    def _regression(self, model: Classifier, split: Split, examples: Examples, is_last: bool) -> tuple[Head, Training]:
+        settings, classes = self.settings, len(model.classes)
+        has_one_source = len(split.train) == 1
+        val = examples_of(model, split.val) if has_one_source else None
+        penalty, scores = choose_penalty(examples, classes, settings, model.anchor, val)
+        solver = Probe(examples, classes, model.anchor, settings.data.balance_classes)
+        record = {"penalty": penalty, "scores": {f"{tried:g}": score for tried, score in scores.items()}}
+
+        if is_last and settings.takes_steps:
+            head, step = self._take_steps(model, split, examples, solver, penalty)
+            training = Training(settings.selection.rule, step, probe=record)
         else:
             head = solver.fit(penalty)
-            if is_last and not settings.model.blend:
-                self.claim()
-                Sources(examples, model.anchor, penalty, settings.data.balance_classes).save(setup.folder.features)
-            self.facts["selection"] = "leave_one_source_out" if len(split.train) > 1 else "source_validation"
+            training = Training("source_validation" if has_one_source else "leave_one_source_out", probe=record)
+
         if not is_last:
             notice(f"The classifier starts from a probe with penalty {penalty:g}.")
         elif model.anchor and settings.model.blend:
-            first = solver.space.folded(solver.space.weight, solver.space.bias)
-            for fitted, start in zip(head.parameters(), first.parameters(), strict=True):
-                fitted.data.lerp_(start.data, settings.model.blend)
-        model.head.load_state_dict(head.state_dict())
-        model.is_fitted = True
-        return model
+            head = head.toward(solver.space.folded(solver.space.weight, solver.space.bias), settings.model.blend)
+        return head, training
 
     def _take_steps(
         self, model: Classifier, split: Split, examples: Examples, probe: Probe, penalty: float
-    ) -> nn.Linear:
-        """The ordinary training module, whose images are rows of features. The probe's penalty stays on."""
+    ) -> tuple[Head, int]:
+        """Train the head with the run's algorithm on rows of features, and return it with its step.
+
+        The probe's penalty stays on.
+        """
         settings, space, device = self.settings, probe.space, self.setup.device
         head = FeatureHead(*probe.solve(penalty))
         network, anchor = SagNet(head, sr=False, style_head=False), space.weight.to(device)
@@ -162,22 +163,14 @@ class LinearProbe(Stage):
         trainer = self.setup.trainer_for("float32", callbacks)
         fit(trainer, module, TrainingData(batches))
         head.cpu().requires_grad_(False).load_state_dict(selection.best["weights"])
-        self.facts["selected_step"] = selection.best["step"]
-        return space.folded(*head.product())
-
-
-def takes_steps(setup: Setup) -> bool:
-    """Whether the run asks for more than the logistic regression that L-BFGS solves."""
-    settings = setup.settings
-    extras = settings.layers, settings.optimizer.sam, settings.model.label_smoothing, settings.average.kind != "none"
-    return setup.algorithm.kind is not ERM or any(extras)
+        return space.folded(*head.product()), selection.best["step"]
 
 
 @torch.no_grad()
 def choose_penalty(
     examples: Examples, classes: int, settings: TrainSettings, start: Anchor | None = None, val: Examples | None = None
 ) -> tuple[float, dict[float, float]]:
-    """The best, the stronger of equals, and each one's score. A single domain is scored on `val`.
+    """Return the best penalty, or the stronger of equals, and each one's score. A single domain is scored on `val`.
 
     The scores are cached beside the features, since every seed and method of a sweep asks for the same.
     """

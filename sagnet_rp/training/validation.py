@@ -14,8 +14,9 @@ from torch.nn.functional import cross_entropy
 from torchvision.utils import make_grid
 
 from sagnet_rp.datasets.dataset import Sample
-from sagnet_rp.datasets.splits import ByDomain, Split, members_of
-from sagnet_rp.evaluation.predictions import domain_scores, labels_of, predictions_of, summary_scores, tally
+from sagnet_rp.datasets.splits import ByDomain, Split, first_best, members_of
+from sagnet_rp.evaluation.metrics import domain_scores, summary_scores, tally
+from sagnet_rp.evaluation.predictions import labels_of, predictions_of
 from sagnet_rp.files.progress import notice
 from sagnet_rp.files.tensors import save_tensors
 from sagnet_rp.loading.preprocessing import Preprocessing
@@ -34,13 +35,13 @@ class ValidationImages:
     def __init__(self, model: Classifier, val: ByDomain, precision: str) -> None:
         self.model, self.precision = model, precision
         self.has_room = len(members_of(val)) * 3 * model.preprocessing.size**2 < KEPT_BYTES
-        self.views: dict[tuple[Sample, ...], list[Tensor]] = {}
+        self.pixels: dict[tuple[Sample, ...], list[Tensor]] = {}
 
     def __call__(self, backbone: nn.Module, samples: Sequence[Sample]) -> Tensor:
         model = Classifier(self.model.name, backbone, self.model.classes, self.model.preprocessing)
-        if self.has_room and tuple(samples) not in self.views:
-            self.views[tuple(samples)] = list(model.preprocessing.views([sample.path for sample in samples]))
-        return predictions_of(model, samples, views=self.views.get(tuple(samples)), precision=self.precision).logits
+        if self.has_room and tuple(samples) not in self.pixels:
+            self.pixels[tuple(samples)] = list(model.preprocessing.batches([sample.path for sample in samples]))
+        return predictions_of(model, samples, batches=self.pixels.get(tuple(samples)), precision=self.precision).logits
 
 
 class Selection(StepCallback):
@@ -63,17 +64,23 @@ class Selection(StepCallback):
     def after_step(self, trainer: Trainer, module: Any, outputs: Any, batch: Any) -> None:
         if not self.is_due(trainer, self.settings.trainer.val_every):
             return
-        average, valley = self.average, self.settings.average.kind == "swad"
-        if average and valley:
-            scores, loss = self.validate(trainer, self.backbone)
+        average, backbone = self.average, self.backbone
+        is_swad = self.settings.average.kind == "swad"
+        if average and is_swad:  # it watches the loss of the weights that train, and offers its average at the end
+            scores, loss = self.validate(trainer, backbone)
             average.observe(loss)
-        is_candidate = self.step == trainer.max_steps if valley else not average or self.step >= average.first
-        if is_candidate or not valley:
-            with trainer.precision_plugin.forward_context():
-                backbone = average.candidate(module.device) if average else self.backbone
+            is_candidate = self.step == trainer.max_steps
+        else:
+            is_candidate = average is None or self.step >= average.first
+        if is_candidate or not is_swad:
+            if average:
+                with trainer.precision_plugin.forward_context():
+                    backbone = average.candidate(module.device)
             scores, _ = self.validate(trainer, backbone)
+
         score = scores[f"val/{self.settings.selection.metric}"]
-        if is_candidate and (score >= self.best["score"] or self.settings.selection.rule == "last_step"):
+        wins = first_best({"latest": score, "earlier": self.best["score"]}) == "latest"
+        if is_candidate and (wins or self.settings.selection.rule == "last_step"):
             self.best = {"score": score, "step": self.step, "weights": plain_weights(backbone)}
         for logger in trainer.loggers:
             logger.log_metrics(scores, self.step)
@@ -85,25 +92,23 @@ class Selection(StepCallback):
             notice(f"Step {self.step}/{trainer.max_steps}: validation {metric} {100 * score:.1f}%{kept}")
 
     def validate(self, trainer: Trainer, backbone: nn.Module) -> tuple[dict[str, float], float]:
-        """The scores under their names in TensorBoard, and the mean of the sources' losses.
+        """Return the scores under their names in TensorBoard, and the mean of the sources' losses.
 
         Processes share the images out without padding, and all use the first one's batch-norm statistics.
         """
         if trainer.world_size > 1:
             for buffer in backbone.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        tallies, losses, classes, strategy = {}, [], self.split.classes, trainer.strategy
+
+        def over_processes(value: Tensor) -> Tensor:
+            return trainer.strategy.reduce(value.to(trainer.strategy.root_device), reduce_op="sum").cpu()
+
+        tallies, losses, classes = {}, [], self.split.classes
         for domain, samples in self.split.val.items():
             share = samples[trainer.global_rank :: trainer.world_size]
             logits, labels = self.logits_of(backbone, share).float(), labels_of(share, classes)
-            sums = (
-                tally(logits.argmax(1), labels, len(classes)),
-                cross_entropy(logits, labels, reduction="sum"),
-            )
-            tallies[domain], loss = (
-                strategy.reduce(one.to(strategy.root_device), reduce_op="sum").cpu() for one in sums
-            )
-            losses.append(float(loss) / len(samples))
+            tallies[domain] = over_processes(tally(logits.argmax(1), labels, len(classes)))
+            losses.append(float(over_processes(cross_entropy(logits, labels, reduction="sum"))) / len(samples))
         scores = {f"val/{name}": score for name, score in summary_scores(tallies).items()}
         scores |= {f"val_accuracy/{name}": domain_scores(counts)["accuracy"] for name, counts in tallies.items()}
         return scores | {"val/loss": fmean(losses)}, fmean(losses)

@@ -9,13 +9,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from sagnet_rp.evaluation.bounds import exact_interval, safe_threshold
 
 from sagnet_rp import adapt, auto
 from sagnet_rp.datasets.folders import find_dataset
 from sagnet_rp.deploy.run_data import open_run_data
-from sagnet_rp.evaluation.bounds import exact_interval, safe_threshold
 from sagnet_rp.evaluation.calibration import read_calibration
-from sagnet_rp.evaluation.predictions import domain_scores, predictions_of
+from sagnet_rp.evaluation.metrics import domain_scores
+from sagnet_rp.evaluation.predictions import predictions_of
 from sagnet_rp.files.writing import write_csv, write_json
 from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder

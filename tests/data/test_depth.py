@@ -90,7 +90,7 @@ def test_the_range_comes_from_the_training_images(tiny, make_pictures, tmp_path)
         train("probe", tiny, data={"root": root, "target": name}, out=tmp_path / name) for name in ("sketch", "art")
     ]
     assert [load_model(run).preprocessing.value_range for run in runs] == [(0, 1023), (0, 2047)]
-    assert load_model(runs[0]).preprocessing.view(root / "art/cat/0.png").max() > 150
+    assert load_model(runs[0]).preprocessing.pixels(root / "art/cat/0.png").max() > 150
     assert len(report(*runs).tables[0].rows) == 1
     assert train(tmp_path / "sketch/config.yaml", out=tmp_path / "sketch").finished == runs[0].finished
 

@@ -141,7 +141,7 @@ def test_twelve_bits_in_sixteen_are_told_of_and_have_a_setting(file, capsys, mon
     path = file(twelve_bit(kind))
     assert np.array(read_image(path, (0, 4095)))[0, :, 1].tolist() == [0, 85, 255]
     assert np.array(read_image(path, (1000, 2000)))[0, :, 1].tolist() == [0, 93, 255] and not capsys.readouterr().err
-    view = Preprocessing(32, None, (), ()).view
+    view = Preprocessing(32, None, (), ()).pixels
     assert view(path).max() == view(path).max() <= 16
     assert capsys.readouterr().err.count("--data.value_range 0 4095") == 1
 

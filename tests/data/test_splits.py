@@ -87,7 +87,7 @@ def test_a_csv_as_a_spreadsheet_saves_it(sheet, options):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([["file", "label", "domain"]], "no column path; it has .file.*--data.columns.path"),
+        ([["picture", "label", "domain"]], "no column path; it has picture.*--data.columns.path"),
         ([HEADER], "lists no images"),
         ([HEADER, ["gone.png", "a", "b"]], r"line 2: .*gone\.png does not exist"),
         ([HEADER, [ROWS[0][0], "", "art"]], "none of its images has a label"),

@@ -4,8 +4,11 @@ import pickle
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import timm
 import torch
+from PIL import Image
 
 from sagnet_rp import Stylizer
 from sagnet_rp.errors import UserError
@@ -81,3 +84,22 @@ def test_a_decoder_refuses_another_encoder(nets, encoder, tmp_path):
     WeightFile(tmp_path / "ours.pth", torch.load(nets.decoder_file), "adain", "0" * 64).write()
     with pytest.raises(UserError, match=r"another encoder.*--encoder"):
         load_decoder(WeightFile.read(tmp_path / "ours.pth"), encoder)
+
+
+def test_timms_vgg_16_gives_timms_features_and_a_stylized_picture(pretrained, shared):
+    name = pretrained("vgg16.tv_in1k")
+    stylizer = Stylizer(encoder=f"timm:{name}", steps=4, size=96, precision="float32")
+    theirs = timm.create_model(name, pretrained=True).features.eval()
+    images = torch.rand(1, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    for layer in theirs:
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.padding_mode = "reflect"
+    with torch.no_grad():
+        expected = theirs[:19]((images - mean) / std)
+    assert torch.allclose(stylizer.loaded.method.encoder(images)[-1], expected, atol=1e-3)
+
+    content, style = sorted((shared / "data/paintings").glob("*.jpg"))[:2]
+    pictures = Image.open(content), stylizer(content, style), Image.open(style)
+    before, after, wanted = (np.array(one.convert("RGB")).mean((0, 1)) for one in pictures)
+    assert np.abs(after - wanted).sum() < np.abs(before - wanted).sum() / 2

@@ -9,9 +9,9 @@ from torch import nn
 from sagnet_rp import UserError, load_model, train
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.train import AdaptationSettings
-from sagnet_rp.training.adaptation import UnlabelledBatch, adaptation_losses
 from sagnet_rp.training.module import TrainingModule
 from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.target import UnlabelledBatch, adaptation_losses
 
 SHORT = {"trainer": {"max_steps": 2}}
 

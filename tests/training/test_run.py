@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sagnet_rp import load_model
-from sagnet_rp.evaluation.predictions import domain_scores, summary_scores, tally
+from sagnet_rp.evaluation.metrics import domain_scores, summary_scores, tally
 from sagnet_rp.models.classifier import plain_weights
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.runs.run import save_model

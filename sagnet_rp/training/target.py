@@ -13,13 +13,12 @@ from torch.utils.data import DataLoader
 
 from sagnet_rp.datasets.dataset import Dataset, Sample
 from sagnet_rp.datasets.identity import HASH, settle_broken
-from sagnet_rp.datasets.labels import read_labels
+from sagnet_rp.datasets.labels import images_in, read_labels
 from sagnet_rp.datasets.splits import Split, members_of
 from sagnet_rp.errors import UserError, about, first_few
 from sagnet_rp.evaluation.calibration import read_calibration
 from sagnet_rp.evaluation.predictions import labels_of, predictions_of
 from sagnet_rp.files.cache import content_hashes, short_hash
-from sagnet_rp.files.walk import find_images
 from sagnet_rp.loading.batches import RawBatch, TrainingBatches
 from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
@@ -105,9 +104,7 @@ def for_target(path: str, target: str) -> Path:
 
 def _unlabelled_in(place: Path) -> list[Sample]:
     with about("adaptation.unlabelled"):
-        if not (paths := [place] if place.is_file() else find_images(place)):
-            raise UserError(f"{place} holds no images")
-    return [Sample(str(path), "unlabelled", "", str(path)) for path in paths]
+        return [sample._replace(domain="unlabelled") for sample in images_in([place])]
 
 
 def _by_hash(samples: Sequence[Sample]) -> dict[str, Sample]:
@@ -139,6 +136,16 @@ class UnlabelledBatch(NamedTuple):
     """Probabilities `(B, classes)`, all 0 for an image without a label; None if no image has one."""
     labelled: int
     """How many have a label, given or the teacher's."""
+    labels: Tensor | None = None
+    """The given labels, which belong to the first images."""
+
+    def without_given_labels(self) -> "UnlabelledBatch":
+        """Return the batch with the teacher's labels alone."""
+        if self.labels is None or self.targets is None:
+            return self
+        given = len(self.labels)
+        targets = torch.cat([0 * self.targets[:given], self.targets[given:]])
+        return UnlabelledBatch(self.images, targets if self.labelled > given else None, self.labelled - given)
 
 
 class UnlabelledBatches:
@@ -170,7 +177,8 @@ class UnlabelledBatches:
             teacher.probabilities(split.unlabelled, device) if teacher else torch.zeros(len(split.unlabelled), classes)
         )
         self.targets = torch.cat([one_hot(labels_of(split.labelled, split.classes), classes), taught])
-        self.labelled = count * (bool(split.labelled) + bool(teacher))
+        self.given = count if split.labelled else 0
+        self.labelled = self.given + (count if teacher else 0)
 
     def loader(self, numbers: Iterable[int], device: torch.device, length: int) -> DataLoader[RawBatch]:
         self.targets = self.targets.to(device)
@@ -178,7 +186,11 @@ class UnlabelledBatches:
 
     def finish(self, raw: RawBatch, device: torch.device) -> UnlabelledBatch:
         batch = self.batches.finish(raw, device)
-        return UnlabelledBatch(batch.images, self.targets[batch.labels] if self.labelled else None, self.labelled)
+        if not self.labelled:
+            return UnlabelledBatch(batch.images, None, 0)
+        targets = self.targets[batch.labels]
+        labels = targets[: self.given].argmax(1) if self.given else None
+        return UnlabelledBatch(batch.images, targets, self.labelled, labels)
 
 
 def adaptation_losses(

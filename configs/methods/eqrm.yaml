@@ -1,0 +1,2 @@
+# EQRM (Eastwood et al. 2022): a quantile of the sources' risks.
+algorithm: eqrm

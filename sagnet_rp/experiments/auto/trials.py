@@ -1,0 +1,60 @@
+"""One candidate on one fold, through the very stages that an ordinary run and `adapt` go through."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from sagnet_rp.adaptation.to_site import Adapt, undo_adapting
+from sagnet_rp.datasets.dataset import Sample
+from sagnet_rp.datasets.identity import contents_of
+from sagnet_rp.datasets.splits import Split, members_of
+from sagnet_rp.evaluation.predictions import Predictions
+from sagnet_rp.files.cache import short_hash
+from sagnet_rp.files.tensors import load_tensors, save_tensors
+from sagnet_rp.runs.run import RunFolder
+from sagnet_rp.settings.train import TrainSettings
+from sagnet_rp.training.pipeline import fit_model
+from sagnet_rp.training.plan import RunPlan
+from sagnet_rp.training.setup import Setup
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The class numbers that a model gives the images of one fold, in their order."""
+
+    plain: Tensor
+    adapted: Tensor
+    """After adapting to each of the fold's domains, without its labels."""
+
+
+def run_trial(plan: RunPlan, settings: TrainSettings, split: Split, trials: Path) -> Answers:
+    """Return the answers for the split's targets. They are kept in `trials`, so a finished trial is not repeated."""
+    keys = [[sample.key for sample in members_of(part)] for part in (split.train, split.val, split.target)]
+    folder = RunFolder(trials / short_hash([settings.protocol(), plan.inputs, keys]))
+    stored = folder.path.with_suffix(".ckpt")
+    if stored.is_file():
+        return Answers(**load_tensors(stored))
+
+    setup = Setup(settings, plan.layers, plan.algorithm, folder, None, is_trial=True)
+    model, _ = fit_model(setup, split.only("train", "val"))
+    plain, adapted = [], []
+    for samples in split.target.values():
+        unlabelled = [sample._replace(label="") for sample in samples]
+        _, fit = Adapt()(model, Split({}, {}, {}, "", unlabelled=unlabelled))
+        plain.append(_in_order(fit.before, samples))
+        adapted.append(_in_order(fit.after, samples))
+        undo_adapting(model)
+
+    answers = Answers(torch.cat(plain), torch.cat(adapted))
+    save_tensors(vars(answers), stored)
+    shutil.rmtree(folder.path, ignore_errors=True)
+    return answers
+
+
+def _in_order(table: Predictions, samples: list[Sample]) -> Tensor:
+    """Return the table's answers for these samples, of which it has each different file once."""
+    row_of = {content: row for row, content in enumerate(contents_of([sample.path for sample in table.samples]))}
+    return table.predicted[[row_of[content] for content in contents_of([sample.path for sample in samples])]]
