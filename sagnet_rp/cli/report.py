@@ -43,7 +43,9 @@ def _parser() -> Parser:
         choices=["source_validation", "leave_source_out", "oracle"],
         help="What chooses among the candidates of a grid or a search. oracle looks at the target, and is labelled so.",
     )
-    add("--metric", default="accuracy", choices=["accuracy", "balanced_accuracy", "macro_f1"])
+    metrics = ["accuracy", "balanced_accuracy", "macro_f1", "worst_domain", "auc", "calibration_error"]
+    add("--metric", default="accuracy", choices=metrics, help="The score in the cells.")
+    add("--columns", nargs="+", default=[], metavar="SET", help="Add sets that `evaluate` has scored the runs on.")
     add("--targets", nargs="+", default=[], metavar="DOMAIN", help="Show only these held-out domains.")
     add("--seen-in-tuning", nargs="+", default=[], metavar="DOMAIN", help="Mark these columns.")
     add("--side-by-side", action="store_true", help="Let other backbones and recipes share a table, labelled.")

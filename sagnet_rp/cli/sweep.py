@@ -30,7 +30,7 @@ def _parser() -> Parser:
         add(*flags, action="extend", nargs="+", default=[], **options)
 
     add("--out", type=Path, required=True, help="The folder of the runs.")
-    add_list("--methods", metavar="NAME", help="As erm sagnet vrex sagnet+swad mine.yaml.")
+    add_list("--methods", metavar="NAME", help="As erm sagnet vrex sagnet+swad erm+tent mine.yaml.")
     add_list("--datasets", metavar="NAME|DIR|NAME=DIR", help="Repeat the sweep on each, and add a table across them.")
     add("--seeds", "--seed", type=int, nargs="+", default=[0, 1, 2], metavar="N", help="Default: 0 1 2.")
     add_list("--targets", "--data.target", metavar="DOMAIN", help="Hold out only these, in turn.")

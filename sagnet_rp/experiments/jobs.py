@@ -1,8 +1,8 @@
-"""The runs of a sweep, which are methods x candidates x held-out domains x seeds, and the checkpoints that stay."""
+"""The jobs of a sweep, which are methods x candidates x held-out domains x seeds, and the rows derived from them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,16 +11,19 @@ from sagnet_rp.datasets.benchmarks import open_dataset
 from sagnet_rp.datasets.dataset import Dataset, plain_name
 from sagnet_rp.datasets.splits import leave_out
 from sagnet_rp.errors import UserError, about
+from sagnet_rp.experiments.derive import STAGES
 from sagnet_rp.experiments.methods import Point, Search, SweepMethod
-from sagnet_rp.experiments.report.results import Judge, Rule, find_runs
+from sagnet_rp.experiments.report.results import find_runs
+from sagnet_rp.experiments.report.selection import Rule, Selector
 from sagnet_rp.files.progress import notice
+from sagnet_rp.runs.derived import identities
+from sagnet_rp.runs.result import read_result
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.train import SweepMarks, TrainSettings
 from sagnet_rp.training.plan import RunPlan, folder_name
 
 MAX_JOBS = 50_000
 State = Literal["new", "unfinished", "finished", "conflict", "waiting"]
-Keep = Literal["all", "selected", "winners", "none"]
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,23 @@ class Design:
         return "leave_source_out" if self.leave_source_out else "source_validation"
 
 
-class Place(NamedTuple):
+class DomainChoice(NamedTuple):
+    """What one job trains on and is scored on."""
+
     folders: tuple[str, ...]
     sources: list[str]
     targets: list[str]
     tuning_for: list[str]
+    domains: list[str]
+    """All those of the table, where the job has only a pair of them."""
+
+
+class TableCell(NamedTuple):
+    """What is equal for the jobs from which one winner comes."""
+
+    method: str
+    domains: str
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -56,10 +71,12 @@ class Job:
     """A job is waiting while the search whose winner it will reuse is unfinished."""
     settings: TrainSettings = field(repr=False)
     point: Point = field(repr=False)
-    contest: tuple[str, str, int] = field(repr=False)
-    """Equal for the jobs from which one winner comes: their method, held-out domain and seed."""
+    cell: TableCell = field(repr=False)
+    """For a job with a `stage`, it is the cell of the jobs that it is derived from."""
     dataset: Dataset = field(repr=False, compare=False)
     problem: str | None = None
+    stage: str | None = None
+    """The stage that makes it of other jobs' models. A job without one trains."""
 
     @property
     def folder(self) -> Path:
@@ -68,20 +85,29 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        """Now, whereas `state` is as it was when the job was listed."""
+        """Whether it is finished now, whereas `state` is as it was when the job was listed."""
         return self.state != "conflict" and RunFolder(self.folder).result.exists()
 
 
-def winner(rivals: Iterable[Job], rule: Rule) -> Job | None:
-    """The finished job of one contest that a table would show."""
-    by_result = {RunFolder(job.folder).result: job for job in rivals if job.finished}
+def winner(candidates: Iterable[Job], rule: Rule) -> Job | None:
+    """Return the finished job of one cell that a table shows."""
+    by_result = {RunFolder(job.folder).result: job for job in candidates if job.finished}
     runs = find_runs(list(by_result))
-    outer = [run for run in runs if not run.parsed.sweep.tuning_for]
-    if outer and not outer[0].parsed.sweep.grid:
-        return by_result[outer[0].path]
-    reused = outer and outer[0].parsed.sweep.chosen_on is not None
-    best = outer[0] if reused else Judge(rule, "accuracy", runs).winner(outer, target="")
+    outer = [run for run in runs if not run.is_for_tuning]
+    if not outer:
+        return None
+    has_a_choice = outer[0].is_candidate and outer[0].marks.chosen_on is None
+    best = Selector(rule, runs).winner(outer) if has_a_choice else outer[0]
     return by_result[best.path] if best else None
+
+
+def parents_of(job: Job, candidates: Sequence[Job], rule: Rule) -> list[RunFolder]:
+    """Return a derived job's parents once all candidates have ended: all of them for DiWA, and else the winner."""
+    if not all(candidate.finished for candidate in candidates):
+        return []
+    outer = [candidate for candidate in candidates if not candidate.settings.sweep.tuning_for]
+    parents = outer if job.stage == "diwa" else [winner(candidates, rule)]
+    return [RunFolder(parent.folder) for parent in parents if parent]
 
 
 class JobLister:
@@ -92,64 +118,73 @@ class JobLister:
         self.datasets: dict[Any, Dataset] = {}
         self.plans: dict[Any, RunPlan] = {}
         self.sound_splits: set[Any] = set()
-        self.places = [[*self._places(method.base, search)] for method, search in design.methods]
+        self.choices = [list(self._domain_choices(method.base, search)) for method, search in design.methods]
         if (count := self._count()) > MAX_JOBS:
             raise UserError(
                 f"this sweep has {count:,} jobs, and the limit is {MAX_JOBS:,}: split it, or try fewer settings"
             )
         # Said now, because planning reads a new dataset in full.
-        notice(f"Checking the images, and the settings of the jobs: at most {count:,}.")
+        notice(f"Checking the images, and the settings of the jobs that train: at most {count:,}.")
 
     def jobs(self, settled: bool = False) -> list[Job]:
-        """Seed by seed, so that the table fills evenly. Once `settled`, a search's winner is among what finished."""
+        """Return the jobs seed by seed, so that the table fills evenly.
+
+        Once the searches are `settled`, a winner is taken from among the candidates that finished.
+        """
         design = self.design
         jobs: dict[str, Job] = {}
-        contests: dict[tuple[str, str, int], list[Job]] = defaultdict(list)
-        for seed, ((method, search), places) in product(design.seeds, zip(design.methods, self.places, strict=True)):
-            if self._reuses(search, seed):
-                made = [*self._reusing(method, search, places, seed, contests, settled)]
+        by_cell: dict[TableCell, list[Job]] = defaultdict(list)
+        for seed, ((method, search), choices) in product(design.seeds, zip(design.methods, self.choices, strict=True)):
+            if design.search_once and search.names and seed != design.seeds[0]:
+                made = list(self._reusing(method, search, choices, seed, by_cell, settled))
             else:
-                made = [job for point in search.points(seed) for job in self._jobs(method, search, point, places, seed)]
+                made = [
+                    job for point in search.points(seed) for job in self._jobs(method, search, point, choices, seed)
+                ]
+            for job in made:
+                by_cell[job.cell].append(job)
+            for stage, cell in product(method.stages, dict.fromkeys(job.cell for job in made)):
+                made += self._derived(stage, by_cell[cell])
             for job in made:
                 if jobs.setdefault(job.name, job) is not job:
                     raise UserError(f"two runs would share {job.folder}: give each config and value its own name")
-                contests[job.contest].append(job)
         return list(jobs.values())
 
-    def _reuses(self, search: Search, seed: int) -> bool:
-        return self.design.search_once and bool(search.names) and seed != self.design.seeds[0]
-
     def _count(self) -> int:
-        count, later = 0, len(self.design.seeds) - 1
-        for (_, search), places in zip(self.design.methods, self.places, strict=True):
-            searching = search.size * len(places)
-            reusing = sum(not place.tuning_for for place in places) if self.design.search_once else searching
-            count += searching + later * reusing
+        count, later_seeds = 0, len(self.design.seeds) - 1
+        for (_, search), choices in zip(self.design.methods, self.choices, strict=True):
+            searching = search.size * len(choices)
+            reusing = sum(not choice.tuning_for for choice in choices) if self.design.search_once else searching
+            count += searching + later_seeds * reusing
         return count
 
     def _reusing(
         self,
         method: SweepMethod,
         search: Search,
-        places: list[Place],
+        choices: list[DomainChoice],
         seed: int,
-        contests: dict[Any, list[Job]],
+        by_cell: dict[TableCell, list[Job]],
         settled: bool,
     ) -> Iterator[Job]:
-        first, name = self.design.seeds[0], method.base.method
-        for place in (place for place in places if not place.tuning_for):
-            rivals = contests[name, place.folders[0], first]
-            best = winner(rivals, self.design.rule) if settled or all(job.finished for job in rivals) else None
+        """Yield the jobs of a later seed, which take the settings that won on the first."""
+        first = self.design.seeds[0]
+        for choice in choices:
+            if choice.tuning_for:
+                continue
+            candidates = by_cell[TableCell(method.base.method, choice.folders[0], first)]
+            is_decided = settled or all(job.finished for job in candidates)
+            best = winner(candidates, self.design.rule) if is_decided else None
             point = best.point if best else Point("winner", {}, None)
             point = point._replace(label=f"{point.label},chosen-on-seed{first}")
-            yield from self._jobs(method, search, point, [place], seed, first, waiting=best is None)
+            yield from self._jobs(method, search, point, [choice], seed, first, waiting=best is None)
 
     def _jobs(
         self,
         method: SweepMethod,
         search: Search,
         point: Point,
-        places: list[Place],
+        choices: list[DomainChoice],
         seed: int,
         chosen_on: int | None = None,
         waiting: bool = False,
@@ -157,62 +192,102 @@ class JobLister:
         base = method.settings(point.changes | {"seed": seed})
         dataset = self._dataset(base)
         trial = {"split_seed": seed} if base.data.split == "domainbed" else {}  # its trials differ in their split too
-        for place in places:
-            name = Path(*map(folder_name, (base.method, point.label, *place.folders, f"seed{seed}")))
-            marks = SweepMarks(grid=search.names, draw=point.draw, chosen_on=chosen_on, tuning_for=place.tuning_for)
-            data = base.data.model_copy(update={"sources": place.sources, "target": place.targets} | trial)
+        for choice in choices:
+            name = Path(*map(folder_name, (base.method, point.label, *choice.folders, f"seed{seed}")))
+            marks = SweepMarks(grid=search.names, draw=point.draw, chosen_on=chosen_on)
+            marks = marks.model_copy(update={"tuning_for": choice.tuning_for, "domains": choice.domains})
+            data = base.data.model_copy(update={"sources": choice.sources, "target": choice.targets} | trial)
             settings = base.model_copy(update={"data": data, "sweep": marks, "out": self.design.out / name})
             with about(base.method):
                 state, problem = ("waiting", None) if waiting else self._state(settings, point, dataset)
-            yield Job(name.as_posix(), state, settings, point, (base.method, place.folders[0], seed), dataset, problem)
+            cell = TableCell(base.method, choice.folders[0], seed)
+            yield Job(name.as_posix(), state, settings, point, cell, dataset, problem)
+
+    def _derived(self, stage: str, candidates: list[Job]) -> Iterator[Job]:
+        """Yield the jobs that a stage makes of one cell's. A stage that sees the target has a job for each."""
+        like = next(job for job in candidates if not job.settings.sweep.tuning_for)
+        method, targets = f"{like.cell.method}+{stage}", like.settings.data.target
+        takes_each_alone = len(targets) > 1 and "unlabelled" in STAGES[stage].parts
+        for own in [[target] for target in targets] if takes_each_alone else [targets]:
+            domains = f"{like.cell.domains}-to-{own[0]}" if takes_each_alone else like.cell.domains
+            name = Path(*map(folder_name, (method, domains, f"seed{like.cell.seed}")))
+            data = like.settings.data.model_copy(update={"target": own})
+            settings = like.settings.model_copy(update={"method": method, "data": data, "out": self.design.out / name})
+            job = Job(name.as_posix(), "new", settings, Point("", {}, None), like.cell, like.dataset, stage=stage)
+            yield self._with_derived_state(job, candidates)
+
+    def _with_derived_state(self, job: Job, candidates: list[Job]) -> Job:
+        """Return the job as finished only if it was made of the runs that it would be made of now."""
+        if not job.finished:
+            return job
+        stored = read_result(RunFolder(job.folder).result).derived
+        if not stored:
+            return replace(job, state="conflict", problem=f"{job.folder} holds another run. Choose another --out")
+        is_current = stored["parents"] == identities(parents_of(job, candidates, self.design.rule))
+        return replace(job, state="finished" if is_current else "unfinished")
 
     def _state(self, settings: TrainSettings, point: Point, dataset: Dataset) -> tuple[State, str | None]:
-        """Planning takes time, so a run is planned only if it differs from earlier ones in more than numbers."""
+        """Return a job's state, and what is in its way."""
+        plan = self._plan_like(settings, point, dataset)
+        assert settings.out
+        folder = RunFolder(settings.out)
+        model = settings.model.model_copy(update={"backbone": plan.settings.model.backbone})  # as planning settles it
+        try:
+            folder.check(settings.model_copy(update={"model": model}), plan.inputs, plan.code)
+        except UserError as error:
+            return "conflict", str(error)
+        if folder.result.exists():
+            return "finished", None
+        return "unfinished" if folder.record.exists() else "new", None
+
+    def _plan_like(self, settings: TrainSettings, point: Point, dataset: Dataset) -> RunPlan:
+        """Return the plan of a run that differs from this one at most in numbers, since planning takes time."""
         data = settings.data
+        split = (data.dataset_key, *data.sources, "", *data.target)
         words = [str(value) for value in point.changes.values() if not _is_number(value)]
-        kind, split = (settings.method, len(data.sources), *words), (data.dataset_key, *data.sources, "", *data.target)
-        kind += split if settings.adaptation else ()  # its inputs are its target's images
+        kind = (settings.method, len(data.sources), *words)
+        if settings.adaptation:  # its inputs are its target's images
+            kind += (*split, data.split_seed)
         if kind not in self.plans or split not in self.sound_splits:
             self.plans[kind] = RunPlan.make(settings, dataset)
             self.sound_splits.add(split)
-        assert settings.out
-        folder = RunFolder(settings.out)
-        try:
-            like = self.plans[kind]
-            model = settings.model.model_copy(
-                update={"backbone": like.settings.model.backbone}
-            )  # as planning settles it
-            folder.check(settings.model_copy(update={"model": model}), like.inputs, like.code)
-        except UserError as error:
-            return "conflict", str(error)
-        return "finished" if folder.result.exists() else "unfinished" if folder.record.exists() else "new", None
+        return self.plans[kind]
 
     def _dataset(self, settings: TrainSettings) -> Dataset:
         if (key := settings.data.dataset_key) not in self.datasets:
             self.datasets[key] = open_dataset(settings.data)
         return self.datasets[key]
 
-    def _places(self, base: TrainSettings, search: Search) -> Iterator[Place]:
+    def _domain_choices(self, base: TrainSettings, search: Search) -> Iterator[DomainChoice]:
         design, dataset = self.design, self._dataset(base)
         named = design.domains or (base.data.sources and [*base.data.sources, *base.data.target])
-        domains = sorted({*map(plain_name, [*(named or dataset.domains), *design.targets])})
-        targets = sorted({*map(plain_name, design.targets)}) or domains
+        domains = sorted({plain_name(name) for name in (*(named or dataset.domains), *design.targets)})
+        targets = sorted({plain_name(name) for name in design.targets}) or domains
         dataset.require_domains(targets, "--targets")
         dataset.require_domains(domains, "--domains")
         if len(domains) < (needed := 3 if design.leave_source_out else 2):
             raise UserError(f"this sweep needs {needed} domains, and has only {', '.join(domains)}")
         tunes = design.leave_source_out and bool(search.names)
-        if len(targets) * len(domains) * tunes > MAX_JOBS:
+        if tunes and len(targets) * len(domains) > MAX_JOBS:
             raise UserError(f"--leave-source-out on {len(domains):,} domains passes the limit of {MAX_JOBS:,} jobs")
 
         for others, (domain,) in leave_out(domains):
-            if design.single_source:
-                if held_out := [name for name in others if name in targets]:
-                    yield Place((f"from-{domain}",), [domain], held_out, [])
-            elif domain in targets:
-                yield Place((domain,), others, [domain], [])
+            held_out = [name for name in others if name in targets]
+            if design.single_source and _sees_its_target(base):
+                for target in held_out:
+                    yield DomainChoice((f"from-{domain}-to-{target}",), [domain], [target], [], domains)
+            elif design.single_source and held_out:
+                yield DomainChoice((f"from-{domain}",), [domain], held_out, [], [])
+            elif not design.single_source and domain in targets:
+                yield DomainChoice((domain,), others, [domain], [], [])
                 for rest, (source,) in leave_out(others) if tunes else ():
-                    yield Place((domain, f"without-{source}"), rest, [source], [domain])
+                    yield DomainChoice((domain, f"without-{source}"), rest, [source], [domain], [])
+
+
+def _sees_its_target(settings: TrainSettings) -> bool:
+    """Whether a run's training depends on its target, so that each pair of domains needs a run of its own."""
+    adaptation = settings.adaptation
+    return bool(adaptation and (adaptation.target_share or adaptation.shots or "{target}" in repr(adaptation)))
 
 
 def _is_number(value: object) -> bool:
@@ -221,41 +296,3 @@ def _is_number(value: object) -> bool:
     except ValueError:
         return False
     return True
-
-
-class Keeper:
-    """Only finished jobs of this sweep lose anything, and then only checkpoints."""
-
-    def __init__(self, keep: Keep, jobs: Sequence[Job], rule: Rule) -> None:
-        self.keep, self.rule = keep, rule
-        self.contests: dict[object, list[Job]] = defaultdict(list)
-        for job in jobs:
-            self.contests[job.contest].append(job)
-
-    def after(self, job: Job) -> None:
-        """As each job ends, so that the disk never holds the whole sweep."""
-        self._thin(job)
-        if self.keep == "winners" and all(rival.finished for rival in reversed(self.contests[job.contest])):
-            self._judge(self.contests[job.contest])
-
-    def at_end(self) -> None:
-        for rivals in self.contests.values():
-            for job in rivals:
-                self._thin(job)
-            if self.keep == "winners":
-                self._judge(rivals)
-
-    def _thin(self, job: Job) -> None:
-        if self.keep != "all" and job.finished:
-            RunFolder(job.folder).last.unlink(missing_ok=True)
-            if self.keep == "none":
-                RunFolder(job.folder).drop_model()
-
-    def _judge(self, rivals: list[Job]) -> None:
-        """Under `leave_source_out` an unfinished job may yet make a finished one the winner."""
-        if self.rule == "leave_source_out" and not all(job.finished for job in rivals):
-            return
-        best = winner(rivals, self.rule)
-        for job in rivals:
-            if best and job is not best and job.finished:
-                RunFolder(job.folder).drop_model()

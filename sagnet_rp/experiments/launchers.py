@@ -62,8 +62,8 @@ def _tethered(module: list[str], folder: Path, variables: Mapping[str, str], *pi
         )
 
 
-class Seat:
-    """Runs one job at a time. Its process stays for the next, since on a GPU a start takes longer than a short job."""
+class Worker:
+    """Runs one job at a time. Its process stays for the next, since a start takes longer than a short job."""
 
     def __init__(self, device: str | None, variables: Mapping[str, str]) -> None:
         self.device, self.variables = device, variables
@@ -71,20 +71,20 @@ class Seat:
         self.pipe: Connection | None = None
 
     def begin(self, job: Job) -> None:
-        folder, alone = _prepared(job), needs_own_process(job.settings)
-        if alone or not self.pipe or self.status() is not None:
-            _vacate(self)
-        if alone:
+        folder = _prepared(job)
+        if needs_own_process(job.settings):
+            _stop(self)
             self.process = start(folder, self.device, self.variables)
             return
-        if not self.pipe:
+        if not self.pipe or self.status() is not None:
+            _stop(self)
             self.pipe, theirs = Pipe()
             with theirs:
                 self.process = _tethered([WORKER, str(theirs.fileno())], folder, self.variables, theirs.fileno())
         self.pipe.send((_arguments(folder, self.device), folder / LOG))
 
     def status(self) -> int | None:
-        """The job's exit status, once it has one."""
+        """Return the job's exit status, once it has one."""
         assert self.process
         with suppress(EOFError, ConnectionError):
             if self.pipe and self.pipe.poll() and self.pipe.recv():
@@ -92,8 +92,22 @@ class Seat:
         return self.process.poll()
 
 
+def has_process_groups() -> bool:
+    """Whether jobs in other processes can be tied to the sweep's life. Windows lacks that, and runs them inside."""
+    return sys.platform != "win32"
+
+
+def check_platform(methods: Sequence[TrainSettings], per_device: int, cluster: str | None) -> None:
+    needs_processes = per_device > 1 or cluster or any(settings.processes > 1 for settings in methods)
+    if needs_processes and not has_process_groups():
+        raise UserError(
+            "on Windows a sweep runs one job at a time, on one device: leave out --jobs-per-device, --submitit and "
+            "trainer.devices, or run it under WSL"
+        )
+
+
 def needs_own_process(settings: TrainSettings) -> bool:
-    """Users' classes, loggers and compiled graphs may leave state behind, and DDP starts its command again."""
+    """Whether a job may leave state behind, as users' classes and compiled graphs do, or starts processes, as DDP."""
     trainer, names = settings.trainer, [layer.class_name for layer in settings.layers.values()]
     own_code = not settings.algorithm.class_name.isidentifier() or not all(n.startswith("sagnet_rp.") for n in names)
     return bool(own_code or trainer.loggers or trainer.callbacks or trainer.compile or settings.processes > 1)
@@ -120,14 +134,14 @@ class ClusterJob:
             return describe(error)
 
     def checkpoint(self) -> Any:
-        """With this, submitit requeues a job whose time is up. It then resumes from the run's last checkpoint."""
+        """Return what submitit requeues when the time is up. The run then resumes from its last checkpoint."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
 
 
 def run_in_process(jobs: Sequence[Job]) -> Outcomes:
-    """One after another, for classes that only this process knows, and for jobs shorter than a process's start."""
+    """Run jobs here in turn: those whose classes only this process knows, and those shorter than a start."""
     for job in jobs:
         job.folder.mkdir(parents=True, exist_ok=True)
         problem = None
@@ -143,7 +157,7 @@ def run_in_process(jobs: Sequence[Job]) -> Outcomes:
 
 
 def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
-    """`per_device` jobs at a time on each GPU, or on the CPU."""
+    """Run `per_device` jobs at a time on each GPU, or on the CPU."""
     if not jobs:
         return
     trainer = jobs[0].settings.trainer
@@ -154,23 +168,23 @@ def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # a job finds the modules that we found
     if device.type == "cpu":  # a GPU waits on small allocations, which those caches speed up
         variables |= compact_heap_variables()
-    queue, seats = deque(jobs), [Seat(place, variables) for place in places * min(per_device, len(jobs))]
-    running: dict[Seat, Job] = {}
+    queue, idle = deque(jobs), [Worker(place, variables) for place in places * min(per_device, len(jobs))]
+    running: dict[Worker, Job] = {}
     try:
         while queue or running:
-            for seat in [seat for seat in seats if seat not in running]:
-                if queue:
-                    running[seat] = queue.popleft()
-                    seat.begin(running[seat])
-                else:
-                    _vacate(seat)
+            while idle and queue:
+                worker = idle.pop(0)
+                running[worker] = queue.popleft()
+                worker.begin(running[worker])
+            _stop(*idle)
             time.sleep(0.05)
-            for seat, job in [*running.items()]:
-                if (status := seat.status()) is not None:
-                    del running[seat]
+            for worker, job in list(running.items()):
+                if (status := worker.status()) is not None:
+                    del running[worker]
+                    idle.append(worker)
                     yield job, error_of(job.folder, status)
     finally:
-        _vacate(*seats)
+        _stop(*idle, *running)
 
 
 def check_submittable(jobs: Sequence[Job]) -> None:
@@ -181,7 +195,7 @@ def check_submittable(jobs: Sequence[Job]) -> None:
 
 
 def run_submitted(jobs: Sequence[Job], folder: Path, cluster: str, options: Mapping[str, Any]) -> Outcomes:
-    """Job arrays through submitit, whose `update_parameters` takes `options`. This machine needs no GPU."""
+    """Run job arrays through submitit, whose `update_parameters` takes `options`. This machine needs no GPU."""
     import submitit
 
     if not jobs:
@@ -216,7 +230,7 @@ def run_submitted(jobs: Sequence[Job], folder: Path, cluster: str, options: Mapp
 
 
 def _guard(cluster: str, array: str) -> subprocess.Popen[bytes]:
-    """A shell that cancels the array if its input ends without a line, as it does when the sweep is killed."""
+    """Start a shell that cancels the array if its input ends without a line, as it does when the sweep is killed."""
     command = ["sh", "-c", f"read -r line || {CANCEL[cluster]}", array]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
 
@@ -226,21 +240,21 @@ def _prepared(job: Job) -> Path:
     return job.folder
 
 
-def _vacate(*seats: Seat) -> None:
+def _stop(*workers: Worker) -> None:
     """End their processes, all at once."""
-    for seat in seats:
-        if seat.process and seat.process.stdin:
-            seat.process.stdin.close()
-    for seat in seats:
-        if seat.process:
-            seat.process.wait()
-        if seat.pipe:
-            seat.pipe.close()
-        seat.process = seat.pipe = None
+    for worker in workers:
+        if worker.process and worker.process.stdin:
+            worker.process.stdin.close()
+    for worker in workers:
+        if worker.process:
+            worker.process.wait()
+        if worker.pipe:
+            worker.pipe.close()
+        worker.process = worker.pipe = None
 
 
 def compact_heap_variables() -> dict[str, str]:
-    """For a new process that trains on a CPU. glibc reads them only at the start, and the user's own come last and win.
+    """Return glibc's settings for a new process that trains on a CPU. The user's own come last, and win.
 
     Aligning a tensor leaves slivers beside it. While glibc caches those, the freed tensor's block cannot merge with its
     neighbours, and alone it is too small to be aligned again, so the heap grows.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from sagnet_rp.algorithms import declared_ranges
 from sagnet_rp.errors import UserError, about, brief
+from sagnet_rp.experiments.derive import STAGES
 from sagnet_rp.runs.config import pieces_of, settings_of_pieces
 from sagnet_rp.settings.frozen import idle_settings, refuse_idle
 from sagnet_rp.settings.loading import Config, Tree, flatten, is_file
@@ -31,6 +32,8 @@ class SweepMethod:
     pieces: list[Piece]
     flags: Tree
     base: TrainSettings
+    stages: Sequence[str] = ()
+    """Each makes a further row of this one's finished runs."""
 
     def settings(self, changes: Mapping[str, Any]) -> TrainSettings:
         flags = {name: value for name, value in self.flags.items() if name != "method"} | dict(changes)
@@ -39,36 +42,69 @@ class SweepMethod:
     def describe(self) -> str:
         frozen = ", on a frozen backbone" if self.base.model.is_frozen else ""
         made_of = " + ".join(piece.name for piece in self.pieces) or "defaults"
-        return f"{self.base.method} = {made_of}: {plain_name_of(self.base)}{frozen}"
+        derived = "".join(f"; then {self.base.method}+{stage}" for stage in self.stages)
+        return f"{self.base.method} = {made_of}: {plain_name_of(self.base)}{frozen}{derived}"
 
 
 def list_methods(configs: Sequence[Config], choices: Sequence[MethodChoice], flags: Tree) -> list[SweepMethod]:
-    """A row for each recipe, each name of a slot and each of `choices`. All other configs apply to every row."""
+    """Return a row for each recipe, each name of a slot and each of `choices`. Other configs apply to every row."""
     TOKENS.clear()
+    axes = _axes(configs, has_choices=bool(choices))
+    with about("--methods"):
+        chosen = [(*_chosen(choice), stages) for choice, stages in _with_stages(choices)]
+    varied = [axis for axis, options in axes.items() if len(options) > 1]
+    if not chosen:  # then the method's own name already says which of these a row has
+        varied = [axis for axis in varied if axis != ("method" if "method" in varied else "recipe")]
+
+    methods = []
+    for options, (name, own, stages) in product(product(*axes.values()), chosen or [("", [], [])]):
+        option_of = dict(zip(axes, options, strict=True))
+        pieces = _with_choice([piece for option in options for piece in option], own)
+        addons = [piece.name for piece in pieces if piece.name in ADDONS and piece not in own]
+        base = settings_of_pieces(pieces, flags, name and "+".join([name, *addons]))
+        label = "+".join([*(option_of[axis][-1].title for axis in varied), base.method])
+        methods.append(SweepMethod(pieces, flags, base.model_copy(update={"method": label}), stages))
+    refuse_idle([idle_settings(method.pieces, flags, method.base) for method in methods])
+    return methods
+
+
+def _axes(configs: Sequence[Config], has_choices: bool) -> dict[object, list[list[Piece]]]:
+    """Return the options of each axis. Recipes share one, as do the names of a slot. Any other config has its own."""
     read = [pieces_of(config) for config in configs]
-    if choices and read and not any(piece.kind in ("recipe", "dataset") for pieces in read for piece in pieces):
+    names_data = any(piece.kind in ("recipe", "dataset") for pieces in read for piece in pieces)
+    if has_choices and read and not names_data:
         read[0] = pieces_of(configs[0], whole=True)
     axes: dict[object, list[list[Piece]]] = defaultdict(list)
     for number, pieces in enumerate(read):
         kinds = [piece.kind for piece in pieces]
-        is_row = "recipe" in kinds or (not choices and kinds[-1] == "file" and not pieces[-1].overlay)
-        axis = "recipe" if is_row else kinds[0] if kinds[0] in SLOTS else number
-        axes[axis] += [] if pieces in axes[axis] else [pieces]
-    with about("--methods"):
-        chosen = [_chosen(choice) for choice in choices]
-    varied = [axis for axis, options in axes.items() if len(options) > 1]
-    naming = None if chosen else "method" if "method" in varied else "recipe"
+        is_own_row = not has_choices and kinds[-1] == "file" and not pieces[-1].overlay
+        axis: object = number
+        if "recipe" in kinds or is_own_row:
+            axis = "recipe"
+        elif kinds[0] in SLOTS:
+            axis = kinds[0]
+        if pieces not in axes[axis]:
+            axes[axis].append(pieces)
+    return axes
 
-    methods = []
-    for options, (name, own) in product(product(*axes.values()), chosen or [("", [])]):
-        row = dict(zip(axes, options, strict=True))
-        pieces = _with_choice([piece for option in options for piece in option], own)
-        addons = [piece.name for piece in pieces if piece.name in ADDONS and piece not in own]
-        base = settings_of_pieces(pieces, flags, name and "+".join([name, *addons]))
-        label = [*(row[axis][-1].title for axis in varied if axis != naming), base.method]
-        methods.append(SweepMethod(pieces, flags, base.model_copy(update={"method": "+".join(label)})))
-    refuse_idle([idle_settings(method.pieces, flags, method.base) for method in methods])
-    return methods
+
+def _with_stages(choices: Sequence[MethodChoice]) -> list[tuple[MethodChoice, list[str]]]:
+    """Return the methods that train, each with the stages that follow it. `erm+tent` needs `erm`, and so adds it."""
+    found: list[tuple[MethodChoice, list[str]]] = []
+    for choice in choices:
+        parent, _, stage = choice.rpartition("+") if isinstance(choice, str) else ("", "", "")
+        if stage not in STAGES or is_file(str(choice)):
+            trained, stages = choice, []
+        elif parent.rpartition("+")[2] in STAGES:
+            raise UserError(f"{choice} has two stages, and a row has one. In Python, `derive` takes derived runs too")
+        else:
+            trained, stages = parent or "erm", [stage]
+        known = next((own for other, own in found if other == trained), None)
+        if known is None:
+            found.append((trained, stages))
+        else:
+            known += [stage for stage in stages if stage not in known]
+    return found
 
 
 def _chosen(choice: MethodChoice) -> tuple[str, list[Piece]]:
@@ -83,7 +119,7 @@ def _chosen(choice: MethodChoice) -> tuple[str, list[Piece]]:
 
 
 def _with_choice(pieces: list[Piece], own: list[Piece]) -> list[Piece]:
-    """A method starts from ERM, unless it names one or sets SagNet's parts. It replaces what it names."""
+    """Return the pieces with a method's own, which replace what they name. Unless it says otherwise, it is on ERM."""
     if own and not any(piece.kind in ("method", "recipe") or piece.sets(*SAGNET) for piece in own):
         own = [*pieces_of("erm"), *own]
     replaced = {piece.kind for piece in own} - {"file", "add-on"}
@@ -113,7 +149,10 @@ class Search:
         draws: int | None,
         fixed: Collection[str],
     ) -> Self:
-        """Given ranges win over a config's, and those over the algorithm's. `fixed` settings take only given ones."""
+        """Return one method's search. Given ranges win over a config's, and those over the algorithm's.
+
+        The `fixed` settings are searched only if they are given a range.
+        """
         grid, given = _own(grid, base.method), _own(ranges, base.method)
         draws = base.sweep.draws if draws is None else draws
         if given and not draws:
@@ -137,7 +176,7 @@ class Search:
 
     @property
     def size(self) -> int:
-        """At most this many candidates a seed."""
+        """The most candidates that a seed has."""
         return math.prod(map(len, self.grid.values())) * (self.draws or 1)
 
     def points(self, seed: int) -> Iterator[Point]:
@@ -148,7 +187,7 @@ class Search:
             yield Point(",".join(words), changes | drawn, draw)
 
     def _draws(self, seed: int) -> Iterator[tuple[int | None, Tree]]:
-        """Draw 0 changes nothing, and one that repeats an earlier is passed over.
+        """Yield each draw's number and values. Draw 0 changes nothing, and a repeated one is passed over.
 
         A value depends on the seed, the draw's number and the setting's name alone. So methods share their learning
         rates, and a longer search begins with a shorter one.
@@ -167,12 +206,12 @@ class Search:
 
 
 def owner(key: str) -> str:
-    """The method of a key such as `vrex:optimizer.lr`; nothing where it applies to all."""
+    """Return the method of a key such as `vrex:optimizer.lr`, which is blank where the key applies to all."""
     return key.rpartition(":")[0]
 
 
 def _own(given: Mapping[str, Any], method: str) -> dict[str, Any]:
-    """What applies to all methods, and over that what belongs to this one."""
+    """Return what applies to all methods, and over that what belongs to this one."""
     keys = [key for who in ("", method) for key in given if owner(key) == who]
     return {key.rpartition(":")[2]: given[key] for key in keys}
 

@@ -11,12 +11,14 @@ from typing import Any, Literal, get_args
 
 from sagnet_rp.errors import UserError, about, brief
 from sagnet_rp.experiments import launchers
-from sagnet_rp.experiments.jobs import Design, Job, JobLister, Keep, Keeper
+from sagnet_rp.experiments.finishing import Finisher, Keep
+from sagnet_rp.experiments.jobs import Design, Job, JobLister
 from sagnet_rp.experiments.methods import MethodChoice, Search, SweepMethod, list_methods, owner
 from sagnet_rp.experiments.report import published_figures, report, require_known, several
 from sagnet_rp.experiments.report.building import Layout, make_tables
 from sagnet_rp.experiments.report.formats import Report, Table
-from sagnet_rp.experiments.report.results import Rule, find_runs
+from sagnet_rp.experiments.report.results import find_runs
+from sagnet_rp.experiments.report.selection import Rule
 from sagnet_rp.files.progress import notice
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.frozen import idle_settings, refuse_idle
@@ -24,6 +26,8 @@ from sagnet_rp.settings.loading import Config, Tree, as_overrides, flatten, merg
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.plan import folder_name
 from sagnet_rp.training.warnings import warnings_before
+
+Launcher = Callable[[list[Job]], launchers.Outcomes]
 
 
 @dataclass(repr=False)
@@ -82,6 +86,7 @@ def sweep(
         configs: As for `train`. Two recipes, or two names for one slot, are separate rows.
         out: The folder of the runs.
         methods: Configs, several joined by `+`, Algorithm classes, or dicts of settings with a `method` name.
+            A name may end in +adapt, +tent or +diwa, for a row that is made of that method's finished runs.
         datasets: Repeat the sweep on each: a dataset's config, a folder or CSV, or both as `vlcs=DIR`.
         seeds: The seeds.
         targets: Hold out only these domains.
@@ -124,7 +129,11 @@ def sweep(
         )
     if search_once and not searching:
         raise UserError("--search-once needs a --search or a --grid")
-    require_known("--baseline", [baseline] if baseline else [], [method.base.method for method, _ in chosen])
+    _require_diwa_candidates(chosen, search_once)
+    rows = [method.base.method for method, _ in chosen]
+    rows += [f"{method.base.method}+{stage}" for method, _ in chosen for stage in method.stages]
+    require_known("--baseline", [baseline] if baseline else [], rows)
+    launchers.check_platform([method.base for method, _ in chosen], jobs_per_device, submitit)
     figures = published_figures(published)
 
     modes = single_source, leave_source_out, search_once
@@ -143,10 +152,10 @@ def sweep(
         return result
 
     notice("\n".join([*result.methods, f"{result.count} Each writes its progress to log.txt in its folder."]))
-    run: Callable[[list[Job]], launchers.Outcomes] = partial(_run_here, per_device=jobs_per_device)
+    run: Launcher = partial(_run_here, per_device=jobs_per_device)
     if submitit:
         run = partial(launchers.run_submitted, folder=design.out, cluster=submitit, options=submit_options or {})
-    _run_all(result, lister, run, keep)
+    _run_all(result, lister, run, keep, "auto" if submitit else chosen[0][0].base.trainer.device)
     result.tables = _tables(result, design, baseline)
     if figures and result.tables:
         figures.add_to(result.tables)
@@ -154,33 +163,42 @@ def sweep(
 
 
 def _on_each(datasets: list[str | Path], configs: Sequence[Config], options: Tree) -> SweepResult:
-    """Each dataset has a folder of its own. All are checked before any runs."""
+    """Run the sweep on each dataset, in a folder of its own. All are checked before any runs."""
     if options["targets"] or options["domains"] or "data.root" in flatten(options):
         raise UserError("--datasets takes every domain of each, and so no --targets, --domains or --data.root")
     calls = {}
     for given in map(str, datasets):
-        name, _, root = given.partition("=")
-        name, root = (name, root) if name in shipped_configs("datasets") else ("", given)
-        data: Tree = {"data.root": root} if root else {}
-        data |= {} if name else {"data.name": None}
-        label = name if name not in ("", "custom") else Path(root).expanduser().resolve().name
+        label, own_configs, data = _dataset_of(given, configs)
         if label in calls:
             raise UserError(f"--datasets: two are called {label!r}")
         own: Tree = options | data | {"out": Path(options["out"], folder_name(label)), "published": None}
-        others = [config for config in configs if not name or str(config) not in shipped_configs("datasets")]
-        calls[label] = partial(sweep, *others, *filter(None, [name]), **own)
+        calls[label] = partial(sweep, *own_configs, **own)
+    published_figures(options["published"])
     results = {label: call(dry_run=True) for label, call in calls.items()}
-    results = results if options["dry_run"] else {label: call() for label, call in calls.items()}
+    if not options["dry_run"]:
+        results = {label: call() for label, call in calls.items()}
+
     whole = SweepResult([], next(iter(results.values())).methods, ran=sum(result.ran for result in results.values()))
     for label, result in results.items():
         whole.jobs += [replace(job, name=f"{label}/{job.name}") for job in result.jobs]
         whole.failures |= {f"{label}/{name}": error for name, error in result.failures.items()}
-    if not options["dry_run"] and (done := [RunFolder(job.folder).result for job in whole.jobs if job.finished]):
+    finished = [RunFolder(job.folder).result for job in whole.jobs if job.finished]
+    if finished and not options["dry_run"]:
         rule: Rule = "leave_source_out" if options["leave_source_out"] else "source_validation"
-        whole.tables = report(
-            *done, baseline=options["baseline"], published=options["published"], selection=rule
-        ).tables
+        found = report(*finished, baseline=options["baseline"], published=options["published"], selection=rule)
+        whole.tables = found.tables
     return whole
+
+
+def _dataset_of(given: str, configs: Sequence[Config]) -> tuple[str, list[Config], Tree]:
+    """Return the name, the configs and the settings for one of `--datasets`: a config, a path, or CONFIG=PATH."""
+    shipped = shipped_configs("datasets")
+    name, _, root = given.partition("=")
+    if name not in shipped:
+        return Path(given).expanduser().resolve().name, list(configs), {"data.root": given, "data.name": None}
+    label = Path(root).expanduser().resolve().name if name == "custom" else name
+    others = [config for config in configs if str(config) not in shipped]
+    return label, [*others, name], {"data.root": root} if root else {}
 
 
 def _whole(flag: str, value: Any, least: int) -> int:
@@ -215,46 +233,74 @@ def _describe(method: SweepMethod, search: Search, others_search: bool) -> str:
     return method.describe() + (tried and f"; {tried}")
 
 
+def _require_diwa_candidates(chosen: list[tuple[SweepMethod, Search]], search_once: bool) -> None:
+    for method, search in chosen:
+        if "diwa" in method.stages and (search.size < 2 or search_once):
+            raise UserError(
+                f"{method.base.method}+diwa averages the candidates of each seed. Give {method.base.method} a --grid, "
+                "or a --search with a --range, and no --search-once"
+            )
+
+
 def _run_here(jobs: list[Job], per_device: int) -> launchers.Outcomes:
-    def inside(job: Job) -> bool:
-        return job.settings.needs_this_process() or (job.settings.model.is_frozen and per_device == 1)
+    inside, beside = [], []
+    for job in jobs:
+        is_short = job.settings.model.is_frozen and per_device == 1
+        if is_short or job.settings.needs_this_process() or not launchers.has_process_groups():
+            inside.append(job)
+        else:
+            beside.append(job)
+    yield from launchers.run_in_process(inside)
+    yield from launchers.run_beside(beside, per_device)
 
-    yield from launchers.run_in_process([job for job in jobs if inside(job)])
-    yield from launchers.run_beside([job for job in jobs if not inside(job)], per_device)
 
-
-def _run_all(
-    result: SweepResult, lister: JobLister, run: Callable[[list[Job]], launchers.Outcomes], keep: Keep
-) -> None:
-    """The searches and all that waits for none, and then the jobs that reuse a winner."""
+def _run_all(result: SweepResult, lister: JobLister, run: Launcher, keep: Keep, device: str) -> None:
+    """Run the searches and all that waits for none, and then the jobs that reuse a winner."""
     started = time.monotonic()
     total = sum(job.state not in ("finished", "conflict") for job in result.jobs)
-    for settled in (False, True) if any(job.state == "waiting" for job in result.jobs) else (False,):
-        jobs = result.jobs = lister.jobs(settled=True) if settled else result.jobs
-        keeper = Keeper(keep, jobs, lister.design.rule)
-        todo = [job for job in jobs if job.state in ("new", "unfinished") and job.name not in result.failures]
-        with closing(run(todo)) as outcomes:
+
+    def record(job: Job, error: str | None) -> None:
+        result.ran += 1
+        if error:
+            result.failures[job.name] = error
+        line = f"[{result.ran}/{total}] {job.name}: {'failed' if error else 'finished'}"
+        left = timedelta(seconds=round((time.monotonic() - started) * (total / result.ran - 1)))
+        notice(f"{line}, about {left} left" if result.ran < total else line)
+
+    def run_round(jobs: list[Job]) -> None:
+        finisher = Finisher(jobs, keep, lister.design.rule, device)
+        finisher.tried.update(result.failures)
+        unfinished = [job for job in jobs if job.state in ("new", "unfinished") and job.name not in result.failures]
+        with closing(run([job for job in unfinished if not job.stage])) as outcomes:
             for job, error in outcomes:
-                result.ran += 1
-                result.failures |= {job.name: error} if error else {}
-                keeper.after(job)
-                left = timedelta(seconds=round((time.monotonic() - started) * (total / result.ran - 1)))
-                outcome = ("failed" if error else "finished") + (f", about {left} left" if result.ran < total else "")
-                notice(f"[{result.ran}/{total}] {job.name}: {outcome}")
-        keeper.at_end()
-    result.failures |= {job.name: job.problem for job in result.jobs if job.problem}
-    result.failures |= {
-        job.name: "no candidate of its search finished" for job in result.jobs if job.state == "waiting"
-    }
+                record(job, error)
+                for outcome in finisher.after(job):
+                    record(*outcome)
+        for outcome in finisher.at_end():
+            record(*outcome)
+
+    run_round(result.jobs)
+    if any(job.state == "waiting" for job in result.jobs):
+        result.jobs = lister.jobs(settled=True)
+        run_round(result.jobs)
+
+    for job in result.jobs:
+        if job.problem:
+            result.failures[job.name] = job.problem
+        elif job.state == "waiting":
+            result.failures[job.name] = "no candidate of its search finished"
+        elif job.stage and not job.finished:
+            result.failures.setdefault(job.name, "a run that it is made of did not finish")
     for name, error in result.failures.items():
         notice(f"FAILED {name}: {error}")
     result.jobs = [replace(job, state="finished") if job.finished else job for job in result.jobs]
 
 
 def _tables(result: SweepResult, design: Design, baseline: str | None) -> list[Table]:
-    """Of the domains that were asked for, whether or not their jobs finished."""
+    """Return the tables of the domains that were asked for, whether or not their jobs finished."""
     runs = find_runs([RunFolder(job.folder).result for job in result.jobs if job.finished])
-    baseline = baseline if baseline in {run.result.method for run in runs if not run.parsed.sweep.tuning_for} else None
+    if baseline not in {run.result.method for run in runs if not run.is_for_tuning}:
+        baseline = None
     tables = make_tables(runs, Layout(design.rule, baseline=baseline, targets=design.targets, every_domain=True))
     for table in tables if result.failures else ():
         table.notes.append(f"{len(result.failures)} of {len(result.jobs)} jobs failed.")

@@ -3,7 +3,7 @@
 Releases 6a98fcb and 5b84287 (0.1.0) wrote format 1, and 2a80aeb (0.2.0) wrote format 2.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -289,3 +289,10 @@ def _parents(settings: TrainSettings, inputs: Mapping[str, str], target: str) ->
             is_ours = found and (found.match(SELECTED) or found.with_name("split.json").is_file())
             if is_ours or name != "weights":
                 yield found
+
+
+def image_hashes(inputs: Sequence[Mapping[str, str]]) -> list[str | None]:
+    """Return the hash of each run's images. 6a98fcb stored none, and gets that of the others if they all agree."""
+    hashes = [own.get("pictures") for own in inputs]
+    known = set(hashes) - {None}
+    return [next(iter(known))] * len(hashes) if len(known) == 1 else hashes

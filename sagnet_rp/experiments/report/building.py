@@ -1,33 +1,31 @@
-"""From runs to tables: which runs share one, what its rows are called, and how they compare."""
+"""From runs to tables: which runs share one, and the table across datasets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from sagnet_rp.datasets.dataset import plain_name
-from sagnet_rp.errors import UserError, first_few
-from sagnet_rp.experiments.report.formats import Table
-from sagnet_rp.experiments.report.results import (
-    STATEMENTS,
-    Judge,
-    Rule,
-    StoredRun,
-    group,
-    in_order,
-    key_of,
-    scored_unseen,
+from sagnet_rp.experiments.report.captions import (
+    ORACLE,
+    START,
+    metric_in_words,
+    row_labels,
+    statement_of_selection,
+    title_of,
 )
-from sagnet_rp.experiments.report.table import Cell, Difference, Row, Trial, correct, mean_of
+from sagnet_rp.experiments.report.differences import compare_with_baseline
+from sagnet_rp.experiments.report.formats import Table
+from sagnet_rp.experiments.report.results import StoredRun, group, key_of, scored_unseen
+from sagnet_rp.experiments.report.rows import make_row
+from sagnet_rp.experiments.report.selection import Rule, has_a_choice
+from sagnet_rp.experiments.report.table import Cell, Row, across
+from sagnet_rp.runs import migrate
 from sagnet_rp.runs.result import counts_in_words
 from sagnet_rp.settings.loading import Tree
 
-START = ("model.backbone", "model.weights")
-UNITS = {"data.size": "px", "trainer.max_steps": "steps", "data.per_domain": "images a source"}
 SAW_TARGETS = "These runs have seen the target's images, or may have: their figures are not held-out results."
+SOME_SAW_TARGETS = "A row that saw the target's images, without their labels, is no held-out result."
 WEB_TRAINED = "A web-trained backbone or teacher has seen such styles, and perhaps these very images, in pretraining."
-Place = tuple[str, str, int]
-"""A column, its target and a seed."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +41,21 @@ class Layout:
     """Without `targets`, also show the domains that no run has held out."""
     side_by_side: bool = False
     names: Mapping[str, str] = field(default_factory=dict)
+    further_columns: Sequence[str] = ()
+    """Other sets that `evaluate` has scored the runs on."""
 
 
 def make_tables(runs: Sequence[StoredRun], layout: Layout) -> list[Table]:
-    """One table a protocol."""
+    """Return a table for each protocol among the runs."""
     runs = [*runs, *(scored_unseen(runs) if layout.metric == "accuracy" else ())]
-    groups = group((run for run in runs if run.scores), lambda run: _protocol(run, layout))
-    parts = [part for members in groups for part in _by_images(members)]
-    tables = [_table(part, columns, layout) for part in parts if (columns := _columns(part, layout))]
+    tables = []
+    for same_protocol in group((run for run in runs if run.scores), lambda run: _protocol(run, layout)):
+        for same_images in _by_images(same_protocol):
+            if columns := _columns(same_images, layout):
+                tables.append(_table(same_images, columns, layout))
     tables += _across_datasets(tables)
-    if layout.baseline is not None and tables and not [table for table in tables if _compare(table, layout.baseline)]:
-        labels = [*dict.fromkeys(row.label for table in tables for row in table.rows)]
-        raise UserError(
-            f"--baseline {layout.baseline!r} is not the name of one row; choose from {first_few(labels, 30)}"
-        )
+    if layout.baseline is not None:
+        compare_with_baseline(tables, layout.baseline)
     return tables
 
 
@@ -65,268 +64,109 @@ def _protocol(run: StoredRun, layout: Layout) -> Tree:
 
 
 def _by_images(runs: list[StoredRun]) -> list[list[StoredRun]]:
-    """Runs on files of the same names but of other content stand apart. Older runs have no such hash."""
-    digests = {run.result.inputs.get("pictures") for run in runs} - {None}
-    return group(runs, lambda run: run.result.inputs.get("pictures")) if len(digests) > 1 else [runs]
+    """Return the runs in groups, so that those on files of the same names but of other content stand apart."""
+    hashes = migrate.image_hashes([run.result.inputs for run in runs])
+    hash_of = {id(run): digest for run, digest in zip(runs, hashes, strict=True)}
+    return group(runs, lambda run: hash_of[id(run)])
 
 
 def _columns(runs: list[StoredRun], layout: Layout) -> list[str]:
     protocol = runs[0].protocol
     domains = protocol["domains"]
-    found = {run.column(name): name for run in runs if not run.parsed.sweep.tuning_for for name in run.scores}
+    target_of = {run.column(name): name for run in runs if not run.is_for_tuning for name in run.scores}
     if not protocol["scored_on"] and (layout.targets or layout.every_domain):
         if protocol["single_source"]:
-            found |= {f"{source} → {target}": target for source in domains for target in domains if source != target}
-        elif found.keys() & set(domains):
-            found |= {name: name for name in domains}
-    asked = {*map(plain_name, layout.targets)}
-    return sorted(column for column, target in found.items() if target in asked or not asked)
+            target_of |= {f"{one} → {target}": target for one in domains for target in domains if one != target}
+        elif target_of.keys() & set(domains):
+            target_of |= {name: name for name in domains}
+    asked = {plain_name(name) for name in layout.targets}
+    return sorted(column for column, target in target_of.items() if target in asked or not asked)
 
 
 def _table(runs: list[StoredRun], columns: list[str], layout: Layout) -> Table:
     protocol = _protocol(runs[0], layout)
-    notes = [*([SAW_TARGETS] if protocol["saw_targets"] else []), _statement(runs, layout.rule)]
-    own = [run.result for run in runs if not run.further]
-    notes += counts_in_words(*(_most(getattr(result, key) for result in own) for key in ("left_out", "copies")))
-    if set(columns) < set(protocol["domains"]):
-        notes.append(f"The mean is over {len(columns)} of the {len(protocol['domains'])} domains.")
-    members = sorted(group(runs, lambda run: run.recipe), key=lambda members: members[0].result.method)
-    rows: list[Row] = []
-    warnings: list[str] = []
-    for alike, label in zip(members, _labels([alike[0] for alike in members], layout), strict=True):
-        rows.append(make_row(alike, label, columns, layout.rule, layout.metric, warnings))
-    if any(row.web_trained for row in rows):
-        notes.append(WEB_TRAINED)
-    for cells in zip(*([*row.cells.values(), row.mean] for row in rows), strict=True):
-        _mark_best([cell for cell in cells if cell])
-    headings = {column: layout.names[column] for column in columns if column in layout.names}
-    table = Table(_title(runs, layout), protocol, layout.metric, layout.rule, columns, rows, notes, headings=headings)
-    table.dataset, table.warnings = (
-        min((run.result.dataset for run in runs if run.result.dataset), default=None),
-        warnings,
-    )
+    rule = layout.rule
+    if rule == "oracle" and not any(has_a_choice(run, rule) for run in runs):
+        rule = "source_validation"
+    further = [] if protocol["scored_on"] else list(layout.further_columns)
+    table = Table(title_of(runs, layout.metric, rule), protocol, layout.metric, rule, [*columns, *further], [], [])
+    table.further_columns = further
+    table.dataset = min((run.result.dataset for run in runs if run.result.dataset), default=None)
+    table.headings = {column: layout.names[column] for column in table.columns if column in layout.names}
+    if layout.metric == "worst_domain":
+        table.mean_heading = "Worst"
+
+    by_recipe = sorted(group(runs, lambda run: run.recipe), key=lambda members: members[0].result.method)
+    labels = row_labels([members[0] for members in by_recipe], layout.names, rule)
+    for members, label in zip(by_recipe, labels, strict=True):
+        row, warnings = make_row(members, label, columns, further, rule, layout.metric)
+        table.rows.append(row)
+        table.warnings += warnings
+    table.notes = _notes(table, runs)
+    table.mark_best()
     return table
 
 
-def _across_datasets(tables: list[Table]) -> Iterator[Table]:
-    """A column for each dataset, of the means over all its domains, where several share a backbone and a selection."""
-    alike = defaultdict(list)
-    for table in tables:
-        protocol = table.protocol
-        if (
-            table.dataset
-            and table.columns == protocol["domains"]
-            and not protocol["saw_targets"]
-            and not protocol["scored_on"]
-        ):
-            alike[key_of([protocol.get(name) for name in (*START, "data.size", "selection.rule")])].append(table)
-    for some in alike.values():
-        by_name = {str(table.dataset): table for table in sorted(some, key=lambda table: str(table.dataset))}
-        if not 1 < len(by_name) == len(some):
-            continue
-        rows = []
-        for label, row in {row.label: row for table in some for row in table.rows}.items():
-            means = {
-                name: next((one.mean for one in table.rows if one.label == label), None)
-                for name, table in by_name.items()
-            }
-            cells = {name: mean and Cell.of(mean.by_seed) for name, mean in means.items()}
-            rows.append(Row(label, row.method, cells, mean_of(cells.values()), web_trained=row.web_trained))
-        for column in zip(*([*row.cells.values(), row.mean] for row in rows), strict=True):
-            _mark_best([cell for cell in column if cell])
-        first, notes = some[0], ["Each cell is the mean over that dataset's held-out domains."]
-        notes += [WEB_TRAINED] if any(row.web_trained for row in rows) else []
-        title = f"Held-out {first.metric.replace('_', ' ')} (%) by dataset" + (
-            ", ORACLE selection" if first.selection == "oracle" else ""
-        )
-        protocol = first.protocol | {"domains": [*by_name], "data": None}
-        yield Table(title, protocol, first.metric, first.selection, [*by_name], rows, notes, mean_heading="Avg")
+def _notes(table: Table, runs: list[StoredRun]) -> list[str]:
+    notes, domains, columns = [], table.protocol["domains"], table.domain_columns
+    if table.protocol["saw_targets"]:
+        notes.append(SAW_TARGETS)
+    elif any(row.adaptation for row in table.rows):
+        notes.append(SOME_SAW_TARGETS)
+    notes.append(statement_of_selection(runs, table.selection))
+    results = [run.result for run in runs if not run.further]
+    notes += counts_in_words(_most(one.left_out for one in results), _most(one.copies for one in results))
+    if set(columns) < set(domains):
+        notes.append(f"The {table.mean_heading.lower()} is over {len(columns)} of the {len(domains)} domains.")
+    if table.further_columns:
+        names = ", ".join(table.further_columns)
+        notes.append(f"The mean leaves out {names}, where each cell is the mean over a seed's runs.")
+    if any(row.web_trained for row in table.rows):
+        notes.append(WEB_TRAINED)
+    return notes
 
 
 def _most(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    """Each domain's largest count."""
-    return dict(sorted(pair for by_domain in counts for pair in by_domain.items()))
+    """Return each domain's largest count."""
+    largest: dict[str, int] = {}
+    for by_domain in counts:
+        largest |= {domain: max(count, largest.get(domain, 0)) for domain, count in by_domain.items()}
+    return dict(sorted(largest.items()))
 
 
-def _mark_best(cells: list[Cell]) -> None:
-    highest = max((round(100 * cell.mean, 1) for cell in cells), default=None)
-    for cell in cells:
-        cell.best = len(cells) > 1 and round(100 * cell.mean, 1) == highest
+def _across_datasets(tables: list[Table]) -> list[Table]:
+    """Return a table with a column for each dataset, wherever several share a backbone and a rule of selection."""
+    alike = defaultdict(list)
+    for table in tables:
+        protocol = table.protocol
+        is_held_out = not protocol["saw_targets"] and not protocol["scored_on"]
+        if table.dataset and is_held_out and table.domain_columns == protocol["domains"]:
+            alike[key_of([protocol.get(name) for name in (*START, "data.size", "selection.rule")])].append(table)
+    groups = [members for members in alike.values() if 1 < len({one.dataset for one in members}) == len(members)]
+    return [_table_of_means({str(table.dataset): table for table in members}) for members in groups]
 
 
-def _labels(runs: list[StoredRun], layout: Layout) -> list[str]:
-    """Each row's method; where rows share it, with what tells them apart. `runs` has one run of each row."""
-    side_by_side = _varying([run.setup for run in runs])
-    apart: dict[int, list[str]] = {}
-    for namesakes in group(runs, lambda run: [run.result.method, run.setup, run.adaptation]):
-        names = _varying([run.recipe for run in namesakes])
-        apart |= {id(run): [f"{name}={run.recipe[name]}" for name in names if name in run.recipe] for run in namesakes}
-    mixed = len({run.web_trained for run in runs}) > 1
-    all_frozen = all(run.result.probe for run in runs)
-    labels = []
-    for run in runs:
-        details = [*_setup(run, side_by_side), *apart[id(run)]]
-        details += [f"{name}={run.setup.get(name)}" for name in side_by_side if name not in (*START, *UNITS)]
-        marks = {"web-trained": mixed and run.web_trained, f"saw the target: {run.adaptation}": run.adaptation}
-        marks["frozen"] = bool(run.result.probe) and not all_frozen
-        marks["oracle"] = layout.rule == "oracle"
-        name = layout.names.get(run.result.method, run.result.method)
-        label = f"{name} [{', '.join(details)}]" if details else name
-        labels.append(label + "".join(f" ({mark})" for mark, applies in marks.items() if applies))
-    return labels
+def _table_of_means(by_dataset: dict[str, Table]) -> Table:
+    datasets = sorted(by_dataset)
+    rows: dict[str, Row] = {}
+    for dataset in datasets:
+        for own in by_dataset[dataset].rows:
+            empty = Row(own.label, own.method, dict.fromkeys(datasets), None)
+            row = rows.setdefault(own.label, empty)
+            row.web_trained, row.adaptation = own.web_trained, own.adaptation
+            row.cells[dataset] = Cell.of(own.mean.by_seed) if own.mean else None
+    for row in rows.values():
+        row.mean = across(row.cells.values())
 
-
-def _varying(trees: list[Tree]) -> list[str]:
-    names = dict.fromkeys(name for tree in trees for name in tree)
-    return [name for name in names if any(tree.get(name) != trees[0].get(name) for tree in trees)]
-
-
-def _setup(run: StoredRun, names: Sequence[str]) -> list[str]:
-    """Those of its setup's settings that are in `names`, in words."""
-    setup, words = run.setup, []
-    if set(START) & set(names):
-        start = run.result.weights if run.parsed.model.weights == "pretrained" else None
-        if not start or "grid" in (setup["model.backbone"], setup["model.weights"]):
-            start = f"{setup['model.backbone']} from {Path(setup['model.weights']).name} weights"
-        words.append(start)
-    for name, unit in UNITS.items():
-        if name in names:
-            words.append(f"searched {unit}" if setup[name] == "grid" else f"{setup[name]} {unit}")
-    return words
-
-
-def _compare(table: Table, baseline: str) -> bool:
-    """Where backbones stand side by side, each row meets the baseline of its own."""
-    matches = [row for row in table.rows if baseline in (row.label, row.method)]
-    by_setup = {key_of(row.setup): row for row in matches}
-    if not matches or len(by_setup) < len(matches):
-        return False
-    blocks: dict[str, list[Row]] = defaultdict(list)
-    for row in sorted(table.rows, key=lambda row: by_setup.get(key_of(row.setup)) is not row):
-        blocks[key_of(matches[0].setup if len(matches) == 1 else row.setup)].append(row)
-    table.baseline = matches[0].label if len(matches) == 1 else baseline
-    table.rows = [row for rows in blocks.values() for row in rows]
-    tests: list[Difference | None] = []
-    for setup, base in by_setup.items():
-        for row in blocks[setup][1:]:
-            row.differences = {name: Difference.between(cell, base.cells[name]) for name, cell in row.cells.items()}
-            tests += row.differences.values()
-            if len(table.columns) == 1:  # then the mean is no further test
-                row.difference = tests[-1]
-            else:
-                row.difference = Difference.between(row.mean, base.mean)
-                tests.append(row.difference)
-    table.comparisons = correct([gap for gap in tests if gap])
-    return True
-
-
-def _title(runs: list[StoredRun], layout: Layout) -> str:
-    protocol, metric = runs[0].protocol, layout.metric.replace("_", " ")
-    what = f"Held-out {metric} (%)"
-    if protocol["saw_targets"]:
-        what = f"{metric.capitalize()} (%) after seeing the target's images"
-    if names := sorted({run.result.dataset for run in runs if run.result.dataset}):
-        what += f" on {names[0]}"
-    if protocol["scored_on"]:
-        what += f", scored on {protocol['scored_on']['name']}"
-    varying = _varying([run.setup for run in runs])
-    shared = [name for name in (UNITS if _take_steps(runs) else ["data.size"]) if name not in varying]
-    words = _setup(runs[0], [*shared, *START] if set(START).isdisjoint(varying) else shared)
-    marks = {"frozen": all(run.result.probe for run in runs), "web-trained": all(run.web_trained for run in runs)}
-    words += [*(mark for mark, applies in marks.items() if applies), f"{protocol['split']} split"]
-    return f"{what}: {', '.join(words)}" + (", ORACLE selection" if layout.rule == "oracle" else "")
-
-
-def _take_steps(runs: list[StoredRun]) -> bool:
-    """A plain probe is solved at once, with no batches and no checkpoints."""
-    return not all(run.result.probe and run.result.selected_step == 0 for run in runs)
-
-
-def _statement(runs: list[StoredRun], rule: Rule) -> str:
-    protocol = runs[0].protocol
-    if rule == "oracle" and all(run.result.last_step for run in runs):
-        return "Checkpoints: the last step. Settings: chosen by the fifth of the target that is not scored (oracle)."
-    checkpoint = f"chosen by source validation ({protocol['selection.metric']})"
-    if protocol["selection.rule"] == "last_step":
-        checkpoint = "the last step"
-    if rule == "leave_source_out" and any(stepped := [bool(run.result.steps) and not run.further for run in runs]):
-        checkpoint = f"chosen by {STATEMENTS[rule]}" + (
-            "" if all(stepped) else f". Runs that scored no steps: {checkpoint}"
-        )
-    statement = f"Checkpoints: {checkpoint}."
-    if tuned := [run for run in runs if run.result.probe and run.result.probe["scores"]]:
-        way = STATEMENTS["leave_source_out" if len(tuned[0].result.sources) > 1 else "source_validation"]
-        statement = f"A probe's penalty: chosen by {way}." + (f" {statement}" if _take_steps(runs) else "")
-    marks = [run.parsed.sweep for run in runs]
-    if grid := sorted({name for mark in marks for name in mark.grid}):
-        draws = max(mark.draw or 0 for mark in marks) + 1
-        what = f"Settings of a random search of {draws} draws" if draws > 1 else ", ".join(grid)
-        statement += f" {what}: chosen by {STATEMENTS[rule]}"
-        seeds = sorted({mark.chosen_on for mark in marks if mark.chosen_on is not None})
-        statement += f" on seed {', '.join(map(str, seeds))}, and reused for the others." if seeds else "."
-    return statement
-
-
-def make_row(
-    runs: Sequence[StoredRun], label: str, columns: list[str], rule: Rule, metric: str, notes: list[str]
-) -> Row:
-    """Whatever a reader should know of it is added to `notes`."""
-    first = runs[0]
-    row = Row(label, first.result.method, {}, None, setup=first.setup, checkpoint=first.result.selection)
-    row.web_trained, row.adaptation = first.web_trained, first.adaptation
-    picked: dict[str, dict[int, StoredRun]] = {column: {} for column in columns}
-    values: dict[str, dict[int, float]] = {column: {} for column in columns}
-    found = {place: among for place, among in sorted(_by_place(runs, notes).items()) if place[0] in picked}
-    judge = Judge(rule, metric, runs)
-    winners = _choose(row, found, judge, notes) if first.parsed.sweep.grid else None
-    for (column, target, seed), among in found.items():
-        if run := among[0] if winners is None else winners.get((column, target, seed)):
-            picked[column][seed], values[column][seed] = run, judge.shown(run)[target][metric]
-            row.chosen += [] if winners is None else [{"column": column, "seed": seed, "settings": run.point}]
-    for column in columns:
-        row.cells[column] = cell = Cell.of(values[column])
-        if cell:
-            cell.warnings = [f"seed {n}: {text}" for n, run in picked[column].items() for text in run.result.warnings]
-    row.mean = mean_of(row.cells.values())
-    return row
-
-
-def _by_place(runs: Sequence[StoredRun], notes: list[str]) -> dict[Place, list[StoredRun]]:
-    found: dict[Place, dict[str, StoredRun]] = defaultdict(dict)
-    for run in (run for run in runs if not run.parsed.sweep.tuning_for):
-        for target, scores in run.scores.items():
-            key = key_of([run.point, run.parsed.sweep.chosen_on])
-            first = found[run.column(target), target, run.result.seed].setdefault(key, run)
-            if first is not run and (first.path, first.scores[target]) != (run.path, scores):
-                notes.append(f"{run.path} repeats {first.path}, and is left out.")
-    return {place: in_order(among.values()) for place, among in found.items()}
-
-
-def _choose(row: Row, found: dict[Place, list[StoredRun]], judge: Judge, notes: list[str]) -> dict[Place, StoredRun]:
-    """The winner of each place. A seed that ran no search of its own takes the settings that won on another."""
-    searched = {place: [run for run in runs if run.parsed.sweep.chosen_on is None] for place, runs in found.items()}
-    points = {key_of(run.point) for runs in searched.values() for run in runs}
-    drawn = any(run.parsed.sweep.draw for runs in searched.values() for run in runs)  # each seed draws anew
-    expected = max(map(len, searched.values())) if drawn else len(points)
-    winners: dict[Place, StoredRun] = {}
-    for (column, target, seed), runs in sorted(found.items(), key=lambda item: not searched[item[0]]):
-        where = f"{row.label}, {column}, seed {seed}"
-        if own := searched[column, target, seed]:
-            best = judge.winner(own, target)
-            row.candidates += [
-                Trial(column, seed, run.parsed.sweep.draw, run.point, judge.score(run, target), run is best)
-                for run in own
-            ]
-            if best is None:
-                notes.append(f"{where}: it lacks the runs of `sweep --leave-source-out`.")
-            elif len(own) < expected:
-                notes.append(f"{where}: chosen among {len(own)} of {expected} settings.")
-        else:
-            origin = column, target, runs[-1].parsed.sweep.chosen_on or 0
-            won = winners.get(origin) if searched.get(origin) else runs[-1]
-            best = next((run for run in runs if won and run.point == won.point), None)
-            if best is None:
-                notes.append(f"{where}: it did not run the settings that win on seed {origin[2]}, and is left out.")
-        if best:
-            winners[column, target, seed] = best
-    return winners
+    first = by_dataset[datasets[0]]
+    notes = [f"Each cell is the {first.mean_heading.lower()} over that dataset's held-out domains."]
+    if any(row.adaptation for row in rows.values()):
+        notes.append(SOME_SAW_TARGETS)
+    if any(row.web_trained for row in rows.values()):
+        notes.append(WEB_TRAINED)
+    title = f"Held-out {metric_in_words(first.metric)} (%) by dataset" + (ORACLE if first.selection == "oracle" else "")
+    protocol = first.protocol | {"domains": datasets, "data": None}
+    table = Table(title, protocol, first.metric, first.selection, datasets, list(rows.values()), notes)
+    table.mean_heading = "Avg"
+    table.mark_best()
+    return table

@@ -9,7 +9,7 @@ from html import escape as escape_html
 from typing import TYPE_CHECKING
 
 from sagnet_rp.experiments.report.sheets import Bold, Sheet, sheets_of
-from sagnet_rp.experiments.report.table import Difference, Figures
+from sagnet_rp.experiments.report.table import Cell, Difference, Figures, Row
 from sagnet_rp.files.formats import FORMAT
 from sagnet_rp.files.text import markdown_text, printable
 from sagnet_rp.files.writing import csv_text
@@ -73,72 +73,86 @@ def html(tables: Sequence[Figures]) -> str:
 
 
 def latex(tables: Sequence[Figures]) -> str:
-    """For a paper, and so without the candidates."""
-
-    def escape(text: str) -> str:
-        return printable(text).translate(str.maketrans(LATEX)).replace("--", "-{}-")
-
-    def with_raw(text: str, names: Sequence[str]) -> str:
-        parts = (
-            re.split(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})", text) if names else [text]
-        )
-        return "".join(part if part in names else escape(part) for part in parts)
-
-    def figure(text: str) -> str:
-        return re.sub(r"-(?=\d)", "$-$", escape(text))
-
+    """Return the tables for a paper, and so without the candidates."""
     lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide shrinks to fit."]
     for table in tables:
         for sheet in sheets_of(table, candidates=False):
-            named = partial(with_raw, names=table.latex_names)
-            kept = len(sheet.notes) - sheet.remarks
-            caption = named(f"{sheet.title}. " + " ".join(sheet.notes[:kept]))
-            if table.caption and sheet.kind == "scores":
-                caption = escape(table.caption + (" (Oracle selection.)" if table.selection == "oracle" else ""))
-            lines += [f"% {printable(remark)}" for remark in sheet.notes[kept:]]
-            header = " & ".join(map(named, sheet.header)) + r" \\"
-            body = [
-                " & ".join([named(name), *_cells(rest, figure, r"\textbf{%s}")]) + r" \\" for name, *rest in sheet.rows
-            ]
-            if sheet.kind == "scores" and (published := sum(row.published for row in table.rows)):
-                body.insert(-published, r"\midrule")
-            lines += [
-                r"\begin{table}",
-                r"\centering",
-                rf"\caption{{{caption}}}",
-            ]
-            if table.label:
-                lines.append(rf"\label{{{table.label}{'' if sheet.kind == 'scores' else f'-{sheet.kind}'}}}")
-            lines += [r"\smallskip\small\setlength{\tabcolsep}{4pt}", r"\sbox0{%"]
-            lines += [
-                rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
-                r"\toprule",
-                header,
-                r"\midrule",
-                *body,
-            ]
-            lines += [r"\bottomrule", r"\end{tabular}}%", LATEX_FIT, r"\end{table}"]
+            lines += _latex_table(table, sheet)
     return "\n".join(lines) + "\n"
 
 
+def _latex_table(table: Figures, sheet: Sheet) -> list[str]:
+    """Return one table's lines. Its legend is in the caption or, where the user gave that, below the table."""
+    named = partial(_latex_with_names, names=table.latex_names)
+    caption, legend = named(f"{sheet.title}. " + " ".join(sheet.legend)), []
+    if table.caption and sheet.kind == "scores":
+        caption = _latex_text(table.caption + (" (Oracle selection.)" if table.selection == "oracle" else ""))
+        legend = [rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {named(' '.join(sheet.legend))}}}"]
+
+    body = []
+    for name, *figures in sheet.rows:
+        body.append(" & ".join([named(name), *_cells(figures, _latex_figure, r"\textbf{%s}")]) + r" \\")
+    if sheet.kind == "scores" and (published := sum(row.published for row in table.rows)):
+        body.insert(-published, r"\midrule")
+    suffix = "" if sheet.kind == "scores" else f"-{sheet.kind}"
+    return [
+        *(f"% {printable(remark)}" for remark in sheet.remarks),
+        r"\begin{table}",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        *([rf"\label{{{table.label}{suffix}}}"] if table.label else []),
+        r"\smallskip\small\setlength{\tabcolsep}{4pt}",
+        r"\sbox0{%",
+        rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
+        r"\toprule",
+        " & ".join(map(named, sheet.header)) + r" \\",
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}%",
+        LATEX_FIT,
+        *legend,
+        r"\end{table}",
+    ]
+
+
+def _latex_text(text: str) -> str:
+    return printable(text).translate(str.maketrans(LATEX)).replace("--", "-{}-")
+
+
+def _latex_figure(text: str) -> str:
+    return re.sub(r"-(?=\d)", "$-$", _latex_text(text))
+
+
+def _latex_with_names(text: str, names: Sequence[str]) -> str:
+    """Return the text escaped, apart from these names, which are LaTeX already."""
+    if not names:
+        return _latex_text(text)
+    longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return "".join(part if part in names else _latex_text(part) for part in re.split(f"({longest_first})", text))
+
+
 def records(tables: Sequence[Figures]) -> list[list[object]]:
-    """The `FIELDS` of each cell, in fractions; a missing cell has n = 0."""
-    lines: list[list[object]] = []
+    """Return the `FIELDS` of each cell and each difference, in fractions. A missing cell has n = 0."""
+    lines = []
     for table in tables:
         for row in table.rows:
-            gaps = [("mean", row.difference), *row.differences.items()]
-            cells = [*row.cells.items(), ("mean", row.mean)]
-            cells += [(f"{column} minus {table.baseline}", gap) for column, gap in gaps if gap]
-            rules = [row.checkpoint, "published" if row.published else table.selection]
-            for column, cell in cells:
-                numbers = [cell.mean, cell.std, cell.interval, cell.n] if cell else [None, None, None, 0]
-                test = (
-                    [cell.p_value, cell.p_corrected, cell.significant] if isinstance(cell, Difference) else [None] * 3
-                )
-                marks = [column in table.seen_in_tuning, bool(cell and cell.best), *test]
-                caveats = [row.adaptation is not None, row.web_trained, "; ".join(cell.warnings if cell else ())]
-                lines.append([table.title, row.label, column, *numbers, *rules, *marks, *caveats])
+            gaps = {table.mean_key: row.difference, **row.differences}
+            cells = [*row.cells.items(), (table.mean_key, row.mean)]
+            cells += [(f"{column} minus {table.baseline}", gap) for column, gap in gaps.items() if gap]
+            if row.difference_over_domains:
+                cells.append((f"{table.mean_key} minus {table.baseline}, over domains", row.difference_over_domains))
+            lines += [_record(table, row, column, cell) for column, cell in cells]
     return lines
+
+
+def _record(table: Figures, row: Row, column: str, cell: Cell | None) -> list[object]:
+    numbers = [cell.mean, cell.std, cell.interval, cell.n] if cell else [None, None, None, 0]
+    rules = [row.checkpoint, "published" if row.published else table.selection]
+    marks = [column in table.seen_in_tuning, bool(cell and cell.best)]
+    test = [cell.p_value, cell.p_corrected, cell.significant] if isinstance(cell, Difference) else [None] * 3
+    caveats = [row.adaptation is not None, row.web_trained, "; ".join(cell.warnings if cell else ())]
+    return [table.title, row.label, column, *numbers, *rules, *marks, *test, *caveats]
 
 
 def as_tree(tables: Sequence[Figures]) -> dict[str, object]:
@@ -164,9 +178,9 @@ class _Shown:
         return latex(self._tables())
 
     def to_dataframe(self, long: bool = False) -> "DataFrame":
-        """Means as fractions: a row a method, and a column a held-out domain. Several tables are stacked by title.
+        """Return the means as fractions: a row a method, and a column a held-out domain.
 
-        With `long` it has a line for each cell and each difference, with every figure and mark, as the CSV does.
+        Several tables are stacked by title. With `long` it has the lines of the CSV, with every figure and mark.
         """
         import pandas
 
@@ -177,7 +191,7 @@ class _Shown:
             pandas.DataFrame(
                 [[cell.mean if cell else None for cell in (*row.cells.values(), row.mean)] for row in table.rows],
                 index=pandas.Index([row.label for row in table.rows], name="method"),
-                columns=[*table.columns, "mean"],
+                columns=[*table.columns, table.mean_key],
                 dtype=float,
             )
             for table in tables

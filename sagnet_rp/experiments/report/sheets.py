@@ -1,20 +1,16 @@
-"""A table's figures as plain text, ready for any format, and as a chart."""
+"""A table's figures as plain text, ready for any format. A spread follows ±, and an interval stands in brackets."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from textwrap import fill
 from typing import NamedTuple
 
 from sagnet_rp.errors import first_few
-from sagnet_rp.experiments.report.results import STATEMENTS, key_of
-from sagnet_rp.experiments.report.table import Cell, Difference, Figures, Row, Trial, mean_of
-from sagnet_rp.files.figures import new_figure, plain, save_figure
+from sagnet_rp.experiments.report.results import key_of
+from sagnet_rp.experiments.report.selection import STATEMENTS
+from sagnet_rp.experiments.report.table import FEWEST, Cell, Difference, Figures, Row, Trial, across
 
 MISSING = "missing"
-MARKERS = "osD^v"
 
 
 class Bold(str):
@@ -26,184 +22,192 @@ class Sheet(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
-    notes: list[str]
-    remarks: int = 0
-    """How many of the last notes are about single runs."""
+    legend: list[str]
+    """What the figures and the marks mean."""
+    remarks: Sequence[str] = ()
+    """About single runs, which a paper does not print."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.legend, *self.remarks]
 
 
 def sheets_of(table: Figures, candidates: bool) -> list[Sheet]:
-    """The scores, then the differences and the candidates where there are any."""
-    sheets = [
-        scores_sheet(table),
-        _sources_sheet(table),
-        _differences_sheet(table),
-        *([_candidates_sheet(table)] if candidates else []),
-    ]
+    """Return the scores, and then the means by source, the differences and the candidates, where there are any."""
+    sheets = [_scores_sheet(table), _sources_sheet(table), _differences_sheet(table)]
+    if candidates:
+        sheets.append(_candidates_sheet(table))
     return [sheet for sheet in sheets if sheet.rows]
 
 
-def scores_sheet(table: Figures) -> Sheet:
-    header = ["Method", *_headings(table), table.mean_heading, "n"] + (
-        [f"vs {table.baseline}"] if table.baseline else []
-    )
-    spread = "standard error, as DomainBed takes it," if _is_domainbed(table) else "standard deviation"
+def headings_of(table: Figures) -> list[str]:
+    """Return the headings of the columns, and then that of their mean."""
+    marked = [table.headings.get(name, name) + ("†" if name in table.seen_in_tuning else "") for name in table.columns]
+    return [*marked, table.mean_heading]
+
+
+def notes_on_scores(table: Figures) -> list[str]:
+    spread = "standard error, as DomainBed takes it," if table.shows_standard_error else "standard deviation"
     notes = [f"Mean ± {spread} over n seeds.", *table.notes]
-    notes += ["The difference is paired by seed, with its 95% interval from two seeds on."] if table.baseline else []
-    notes += _significance(table) + (["† Seen in tuning."] if table.seen_in_tuning else [])
-    warnings = [
-        f"{row.label}, {column}, {text.rstrip('.')}"
-        for row in table.rows
-        for column, cell in row.cells.items()
-        for text in (cell.warnings if cell else ())
-    ]
-    remarks = [*table.warnings, *([f"‡ {first_few(warnings)}."] if warnings else [])]
-    return Sheet(
-        "scores", table.title, header, [_scores(row, table) for row in table.rows], notes + remarks, len(remarks)
-    )
+    if any(cell and cell.std for row in table.rows if row.published for cell in (*row.cells.values(), row.mean)):
+        notes.append("A published figure's spread is its authors' own, and stands in parentheses.")
+    if table.seen_in_tuning:
+        notes.append("† Seen in tuning.")
+    return notes
 
 
-def _is_domainbed(table: Figures) -> bool:
-    return table.protocol.get("split") == "domainbed"
+def _scores_sheet(table: Figures) -> Sheet:
+    header, legend = ["Method", *headings_of(table), "n"], notes_on_scores(table)
+    if any(cell and cell.best for row in table.rows for cell in row.cells.values()):
+        legend.append(f"Bold is the {'lowest' if table.metric == 'calibration_error' else 'highest'} of a column.")
+    if table.baseline:
+        header.append(f"vs {table.baseline}")
+        header += [f"Over {_units(table)}"] if _has_domain_intervals(table) else []
+        legend += _notes_on_differences(table) + _notes_on_tests(table)
+
+    warnings = []
+    for row in table.rows:
+        for column, cell in row.cells.items():
+            warnings += [f"{row.label}, {column}, {text.rstrip('.')}" for text in (cell.warnings if cell else ())]
+    remarks = list(table.warnings)
+    if warnings:
+        legend.append("‡ A run of this cell gave a warning.")
+        remarks.append(f"‡ {first_few(warnings)}.")
+    return Sheet("scores", table.title, header, [_scores(row, table) for row in table.rows], legend, remarks)
 
 
-def _sources_sheet(table: Figures) -> Sheet:
-    """Of a single-source table: the mean over each source's targets."""
-    sources = defaultdict(list)
-    for column in table.columns if table.protocol.get("single_source") else ():
-        sources[column.partition(" → ")[0]].append(column)
-    rows = [
-        replace(row, cells={name: mean_of(row.cells[c] for c in own) for name, own in sources.items()}, differences={})
-        for row in table.rows
-        if sources and not row.published
-    ]
-    sheet = scores_sheet(replace(table, columns=[*sources], rows=rows, notes=[], warnings=[]))
-    return sheet._replace(kind="sources", title=f"By source. {table.title}")
+def _scores(row: Row, table: Figures) -> list[str]:
+    seeds = _seeds(row.cells.values())
+    texts = [row.label]
+    texts += [_score(table, row, cell, row.differences.get(name), seeds) for name, cell in row.cells.items()]
+    texts += [_score(table, row, row.mean, row.difference, seeds), str(seeds or "-")]
+    if table.baseline:
+        texts.append(_difference(row.difference, seeds))
+    if table.baseline and _has_domain_intervals(table):
+        texts.append(_interval(row.difference_over_domains) or "-")
+    return texts
 
 
-def _headings(table: Figures) -> list[str]:
-    return [table.headings.get(name, name) + ("†" if name in table.seen_in_tuning else "") for name in table.columns]
+def _score(table: Figures, row: Row, cell: Cell | None, gap: Difference | None, seeds: int) -> str:
+    if cell is None:
+        return "-" if row.published else MISSING
+    text = f"{100 * cell.mean:.{table.published_digits if row.published else 1}f}"
+    if (spread := table.spread(cell)) is not None:
+        text += f" ({100 * spread:.1f})" if row.published else f" ± {100 * spread:.1f}"
+    if gap and gap.significant:
+        text += "*"
+    if cell.warnings:
+        text += "‡"
+    if cell.n and cell.n < seeds:
+        text += f" (n={cell.n})"
+    return Bold(text) if cell.best else text
+
+
+def _difference(gap: Difference | None, seeds: int) -> str:
+    if gap is None:
+        return "-"
+    text = f"{100 * gap.mean:+z.1f} {_interval(gap)}".rstrip()
+    if gap.significant:
+        text += "*"
+    return text if gap.n == seeds else f"{text} (n={gap.n})"
+
+
+def _interval(gap: Difference | None) -> str:
+    if gap is None or gap.interval is None:
+        return ""
+    return f"[{100 * (gap.mean - gap.interval):+z.1f}, {100 * (gap.mean + gap.interval):+z.1f}]"
 
 
 def _seeds(cells: Iterable[Cell | None]) -> int:
     return max((cell.n or 0 for cell in cells if cell), default=0)
 
 
-def _scores(row: Row, table: Figures) -> list[str]:
-    n = _seeds(row.cells.values())
-
-    def text(cell: Cell | None, gap: Difference | None) -> str:
-        if cell is None:
-            return "-" if row.published else MISSING
-        shown = f"{100 * cell.mean:.{table.published_digits if row.published else 1}f}"
-        scale = (
-            math.sqrt(cell.n - 1) / cell.n if cell.n and _is_domainbed(table) else 1
-        )  # the population's, over root n
-        shown += "" if cell.std is None else f" ± {100 * scale * cell.std:.1f}"
-        shown += ("*" if gap and gap.significant else "") + ("‡" if cell.warnings else "")
-        shown += f" (n={cell.n})" if cell.n and cell.n < n else ""
-        return Bold(shown) if cell.best else shown
-
-    cells = [text(cell, row.differences.get(name)) for name, cell in row.cells.items()]
-    texts = [row.label, *cells, text(row.mean, row.difference), str(n or "-")]
-    return [*texts, _gap(row.difference, n, ends=True)] if table.baseline else texts
+def _units(table: Figures) -> str:
+    return "domains" if table.protocol["data"] else "datasets"
 
 
-def _gap(gap: Difference | None, n: int, ends: bool = False) -> str:
-    if gap is None:
-        return "-"
-    shown = f"{100 * gap.mean:+z.1f}"
-    if gap.interval is not None:
-        low, high = 100 * (gap.mean - gap.interval), 100 * (gap.mean + gap.interval)
-        shown += f" [{low:+z.1f}, {high:+z.1f}]" if ends else f" ± {100 * gap.interval:.1f}"
-    return shown + ("*" if gap.significant else "") + (f" (n={gap.n})" if gap.n != n else "")
+def _has_domain_intervals(table: Figures) -> bool:
+    return any(_interval(row.difference_over_domains) for row in table.rows)
 
 
-def _significance(table: Figures) -> list[str]:
-    tests = f"paired t-test, Holm's correction for {table.comparisons} comparison{'s' if table.comparisons > 1 else ''}"
+def _notes_on_differences(table: Figures) -> list[str]:
+    notes = [f"A difference is paired by seed. Its brackets are the 95% interval over seeds, from {FEWEST} seeds on."]
+    if _has_domain_intervals(table):
+        notes.append(f"The last column is its 95% interval over {_units(table)}, which says more of another one.")
+
+    has_other_seeds = is_rounded = False
+    base = table.rows[0]
+    for row in table.rows:
+        if row.difference is None:
+            base = row if not row.differences else base
+        elif row.mean and base.mean and row.mean.by_seed.keys() != base.mean.by_seed.keys():
+            has_other_seeds = True
+        elif row.mean and base.mean:
+            printed = round(100 * row.mean.mean, 1) - round(100 * base.mean.mean, 1)
+            is_rounded |= abs(printed - round(100 * row.difference.mean, 1)) > 0.05
+    if has_other_seeds:
+        notes.append("It takes only the seeds that both rows have, so it is not always the difference of their means.")
+    if is_rounded:
+        notes.append("It is taken before the means are rounded.")
+    return notes
+
+
+def _notes_on_tests(table: Figures) -> list[str]:
+    if not table.comparisons:
+        return []
+    plural = "s" if table.comparisons > 1 else ""
+    tests = f"paired t-test over seeds, Holm's correction for {table.comparisons} comparison{plural}"
     if any(gap and gap.significant for row in table.rows for gap in (row.difference, *row.differences.values())):
         return [f"* Differs from {table.baseline} at the 5% level ({tests})."]
-    return [f"No difference is significant at the 5% level ({tests})."] if table.comparisons else []
+    return [f"No difference is significant at the 5% level ({tests})."]
+
+
+def _sources_sheet(table: Figures) -> Sheet:
+    """Return the mean over each source's targets, for a table of single sources."""
+    columns_of = defaultdict(list)
+    for column in table.domain_columns if table.protocol.get("single_source") else ():
+        columns_of[column.partition(" → ")[0]].append(column)
+    rows = []
+    for row in table.rows:
+        if columns_of and not row.published:
+            cells = {source: across(row.cells[column] for column in own) for source, own in columns_of.items()}
+            rows.append(replace(row, cells=cells, differences=dict.fromkeys(cells) if row.differences else {}))
+    if not rows:
+        return Sheet("sources", "", [], [], [])
+    sheet = _scores_sheet(
+        replace(table, columns=list(columns_of), further_columns=[], rows=rows, notes=[], warnings=[])
+    )
+    return sheet._replace(kind="sources", title=f"By source. {table.title}")
 
 
 def _differences_sheet(table: Figures) -> Sheet:
     rows = []
     for row in table.rows if len(table.columns) > 1 else ():
-        if n := _seeds(row.differences.values()):
-            rows.append([row.label, *(_gap(gap, n) for gap in (*row.differences.values(), row.difference)), str(n)])
-    notes = ["In points, paired by seed, ± half of the 95% interval, which is not corrected.", *_significance(table)]
+        if seeds := _seeds(row.differences.values()):
+            gaps = [_difference(gap, seeds) for gap in (*row.differences.values(), row.difference)]
+            rows.append([row.label, *gaps, str(seeds)])
+    legend = ["In points, paired by seed. The brackets are the 95% interval over seeds, which is not corrected."]
     title = f"Differences from {table.baseline}. {table.title}"
-    return Sheet("differences", title, ["Method", *_headings(table), table.mean_heading, "n"], rows, notes)
+    return Sheet("differences", title, ["Method", *headings_of(table), "n"], rows, legend + _notes_on_tests(table))
 
 
 def _candidates_sheet(table: Figures) -> Sheet:
-    def text(candidate: Trial | None) -> str:
-        if candidate is None or candidate.score is None:
-            return MISSING
-        return Bold(f"{100 * candidate.score:.2f} winner") if candidate.winner else f"{100 * candidate.score:.2f}"
-
-    rows = []
+    rows, columns = [], table.domain_columns
     for row in table.rows:
-        lines: dict[tuple[int, int, str], dict[str, Trial]] = {}
-        for one in row.candidates:
-            lines.setdefault((one.seed, one.draw or 0, key_of(one.settings)), {})[one.column] = one
-        for _, line in sorted(lines.items(), key=lambda item: item[0]):
-            first = next(iter(line.values()))
+        lines: dict[tuple[int, int, str], dict[str, Trial]] = defaultdict(dict)
+        for trial in row.candidates:
+            lines[trial.seed, trial.draw or 0, key_of(trial.settings)][trial.column] = trial
+        for key in sorted(lines):
+            first = next(iter(lines[key].values()))
             words = [] if first.draw is None else [f"draw {first.draw}"]
             words += [f"{name}={value}" for name, value in first.settings.items()]
-            cells = [text(line.get(column)) for column in table.columns]
+            cells = [_trial(lines[key].get(column)) for column in columns]
             rows.append([f"{row.label}: {', '.join(words) or 'defaults'}", str(first.seed), *cells])
     title = f"Candidates, scored by {STATEMENTS[table.selection]} (%)"
-    return Sheet("candidates", title, ["Method and settings", "Seed", *_headings(table)], rows, [])
+    return Sheet("candidates", title, ["Method and settings", "Seed", *headings_of(table)[: len(columns)]], rows, [])
 
 
-class Series(NamedTuple):
-    label: str
-    points: Sequence[tuple[float, float] | None]
-    """Mean and spread as fractions, or None where missing."""
-    hollow: bool
-
-
-class Panel(NamedTuple):
-    title: str
-    columns: Sequence[str]
-    series: Sequence[Series]
-    note: str
-
-
-def plot_comparison(panels: Sequence[Panel], path: Path) -> None:
-    figure = new_figure(max(9.0, 3 + 0.9 * max(len(panel.columns) for panel in panels)), 4.6 * len(panels))
-    for axes, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
-        handles = []
-        for number, series in enumerate(panel.series):
-            offset = 0.7 * ((number + 0.5) / len(panel.series) - 0.5)
-            found = [(place + offset, *point) for place, point in enumerate(series.points) if point]
-            places, means, spreads = ([entry[n] * scale for entry in found] for n, scale in enumerate((1, 100, 100)))
-            face = "white" if series.hollow else None
-            handles.append(axes.errorbar(places, means, spreads, fmt=MARKERS[number % len(MARKERS)], mfc=face))
-        for place in range(0, len(panel.columns), 2):
-            axes.axvspan(place - 0.5, place + 0.5, color="0.95", zorder=0)
-        axes.set_xticks(range(len(panel.columns)), [plain(name).replace(" → ", "\n→ ") for name in panel.columns])
-        axes.set(xlim=(-0.5, len(panel.columns) - 0.5), ylabel="%")
-        axes.set_title(plain(fill(panel.title, 80)), fontsize=10)
-        axes.set_xlabel(plain(fill(panel.note, 110)), fontsize=8)
-        axes.grid(axis="y", color="0.88")
-        labels = [" " + plain(fill(series.label, 36)) for series in panel.series]
-        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
-    save_figure(figure, path)
-
-
-def draw_chart(tables: Sequence[Figures], path: Path) -> None:
-    panels = []
-    for table in tables:
-        sheet = scores_sheet(table)
-        series = [
-            Series(
-                row.label,
-                [(cell.mean, cell.std or 0) if cell else None for cell in (*row.cells.values(), row.mean)],
-                row.published,
-            )
-            for row in table.rows
-        ]
-        notes = [note for note in sheet.notes if not note.startswith(("The difference", "* ", "No difference"))]
-        panels.append(Panel(table.title, sheet.header[1 : len(table.columns) + 2], series, " ".join(notes)))
-    plot_comparison(panels, path)
+def _trial(trial: Trial | None) -> str:
+    if trial is None or trial.score is None:
+        return MISSING
+    return Bold(f"{100 * trial.score:.2f} winner") if trial.winner else f"{100 * trial.score:.2f}"
