@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sagnet_rp.adaptation.mixture import evenness
 from sagnet_rp.datasets.dataset import Sample
 from sagnet_rp.files.cache import content_hashes
 from sagnet_rp.hardware import exact_float32
@@ -25,10 +26,8 @@ def site_shares(model: Classifier, images: int, mix: Tensor, is_known: bool) -> 
     """
     layers = model.batch_norms()
     layers = layers if is_known else layers[: math.ceil(EARLY * len(layers))]
-    effective_classes = 1 / float(mix.square().sum())
-    evenness = (effective_classes - 1) / (len(mix) - 1)
     share = images / (images + TRAINING_IMAGES)
-    return {layer: share * (evenness if depth else 1) for depth, layer in enumerate(layers)}
+    return {layer: share * (evenness(mix) if depth else 1) for depth, layer in enumerate(layers)}
 
 
 def shuffled(samples: Sequence[Sample]) -> list[Sample]:

@@ -12,16 +12,16 @@ from torch.nn.functional import one_hot
 
 from sagnet_rp.models.statistics import ClassStatistics, Head, discriminant, shrunk
 
-ROUNDS = 5
+ROUNDS = 10
 SHARPNESS = 8
 """The deviation of the logits at the class means, when images are assigned to classes."""
 SHRINKAGE = 0.4
 PRIOR_IMAGES = 20
 """The sources' mean of a class counts for this many of the site's images."""
+SITE_WEIGHT = 0.5
+"""The share of the site's own covariance in the mixture's."""
 LABEL_WEIGHT = 10
 """A labelled image counts for this many unlabelled ones."""
-SHARE_WEIGHT = 0.5
-"""The power of a class's share in an image's assignment. With 1, large classes would swallow small ones."""
 HEAD_WEIGHT, HEAD_LABELS = 0.4, 3
 """The say that the trained head keeps, and the labels of each class that halve it."""
 
@@ -68,11 +68,15 @@ def fit_to_site(
     # Without the sources' statistics the prior is a guess, so the trained head stays in place and has more say.
     head_weight = HEAD_WEIGHT if sources else 1.5 * HEAD_WEIGHT
     head_weight /= 1 + int((labels >= 0).sum()) / (HEAD_LABELS * classes)
-    site_weight = len(views) / (len(views) + PRIOR_IMAGES) / 2
 
     assignments = one_hot(head(site.features).argmax(1), classes).to(views)
     if shares is not None:
         assignments = assign(SHARPNESS * head(site.features), shares)
+    # Large classes attract images only as far as the model's own mix is uneven, or they would swallow the small ones.
+    first_mix = assignments.sum(0) + 1
+    attraction = (1 - evenness(first_mix)) ** 2
+    rigidity = (2 / effective_classes(first_mix)) ** 2
+
     for number in range(ROUNDS):
         assignments[labels >= 0] = one_hot(labels[labels >= 0], classes).to(views)
         weighted = assignments * torch.where(labels >= 0, LABEL_WEIGHT, 1)[:, None]
@@ -81,11 +85,11 @@ def fit_to_site(
         trust = counts / (counts + PRIOR_IMAGES)
 
         # The first round only moves all classes together, since the model's own answers may be far off.
-        move = Move.between(prior.means, site_means, trust if number else counts, directions, len(views))
+        move = Move.between(prior.means, site_means, trust if number else counts, directions, rigidity, len(views))
         statistics = ClassStatistics(move(prior.means), prior.covariance)
         if number:
             means = statistics.means.lerp(site_means, trust[:, None])
-            covariance = prior.covariance.lerp(site.covariance_within(assignments, site_means), site_weight)
+            covariance = prior.covariance.lerp(site.covariance_within(assignments, site_means), SITE_WEIGHT)
             statistics = ClassStatistics(means, covariance)
 
         mixture = discriminant(statistics.means, statistics.covariance, SHRINKAGE)
@@ -93,7 +97,7 @@ def fit_to_site(
         trained = move.of_head(head) if sources or shares is not None else head
         fitted = mixture.toward(trained, head_weight)
 
-        logits = SHARPNESS * fitted(site.features) + SHARE_WEIGHT * (assignments.sum(0) + 1).log()
+        logits = SHARPNESS * fitted(site.features) + attraction * (assignments.sum(0) + 1).log()
         assignments = logits.softmax(1) if shares is None else assign(logits, shares)
     return fitted.scaled(spread), statistics
 
@@ -107,18 +111,21 @@ class Move:
     scale: Tensor
 
     @classmethod
-    def between(cls, means: Tensor, site_means: Tensor, weights: Tensor, directions: Tensor, images: int) -> "Move":
+    def between(
+        cls, means: Tensor, site_means: Tensor, weights: Tensor, directions: Tensor, rigidity: float, images: int
+    ) -> "Move":
         """Fit it by least squares along the discriminant's `directions`, with each class counting for its weight.
 
         Classes mostly lie closer together at a new site. A site of one class cannot show that, so the scale is held
-        toward 1 by as much evidence as an even mix gives. A handful of images cannot show the whole offset either.
+        toward 1 by `rigidity` times the evidence that an even mix gives.
+        A handful of images cannot show the whole offset either.
         """
         weights = weights / weights.sum()
         start, end = weights @ means, weights @ site_means
         measure = weights[:, None] * (directions - weights @ directions)
-        held = ((means - means.mean(0)) * directions).sum(1).mean().clamp_min(1e-12)
+        held = rigidity * ((means - means.mean(0)) * directions).sum(1).mean().clamp_min(1e-12)
         scale = (((site_means - end) * measure).sum() + held) / (((means - start) * measure).sum() + held)
-        return cls(start, start.lerp(end, images / (images + 2)), scale.clamp(0.5, 2))
+        return cls(start, start.lerp(end, images / (images + 2)), scale.clamp(0.1, 2))
 
     def __call__(self, points: Tensor) -> Tensor:
         return self.end + self.scale * (points - self.start)
@@ -127,6 +134,16 @@ class Move:
         """Return the head that gives a moved point the logits that `head` gave the point."""
         weight = head.weight / self.scale
         return Head(weight, head(self.start) - weight @ self.end)
+
+
+def effective_classes(mix: Tensor) -> float:
+    """Return how many equally common classes would be as diverse as this mix of counts or shares."""
+    return float(mix.sum() ** 2 / mix.square().sum())
+
+
+def evenness(mix: Tensor) -> float:
+    """Return 0 for a mix of one class, and 1 for one with all classes alike."""
+    return (effective_classes(mix) - 1) / (len(mix) - 1)
 
 
 def assign(logits: Tensor, shares: Tensor) -> Tensor:

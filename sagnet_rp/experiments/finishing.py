@@ -1,14 +1,18 @@
 """What follows a sweep's training: the rows that are derived from finished jobs, and deleting checkpoints."""
 
+import io
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from typing import Literal
 
 from sagnet_rp.errors import UserError, describe
 from sagnet_rp.experiments.derive import derive
 from sagnet_rp.experiments.jobs import Job, TableCell, parents_of, winner
+from sagnet_rp.experiments.launchers import LOG
 from sagnet_rp.experiments.report.selection import Rule
+from sagnet_rp.files.writing import write_text
 from sagnet_rp.runs.run import RunFolder
 
 Keep = Literal["all", "selected", "winners", "none"]
@@ -57,7 +61,9 @@ class Finisher:
         try:
             target = targets[0] if len(targets) == 1 else None
             paths = [parent.path for parent in parents]
-            derive(paths, job.stage, out=new, name=job.settings.method, target=target, device=self.device)
+            with redirect_stderr(io.StringIO()) as log:
+                derive(paths, job.stage, out=new, name=job.settings.method, target=target, device=self.device)
+            write_text(new / LOG, log.getvalue())
             if job.finished:
                 shutil.rmtree(job.folder)
             new.replace(job.folder)

@@ -44,7 +44,8 @@ class SweepResult(Report):
     @property
     def count(self) -> str:
         left = sum(job.state not in ("finished", "conflict") for job in self.jobs)
-        methods = f"{len(self.methods)} methods" if len(self.methods) > 1 else "1 method (--methods compares several)"
+        rows = len({job.settings.method for job in self.jobs})
+        methods = f"{rows} methods" if rows > 1 else "1 method (--methods compares several)"
         return f"{methods}: {len(self.jobs)} jobs, {left} to run."
 
     def __repr__(self) -> str:

@@ -123,7 +123,9 @@ def _seeds(cells: Iterable[Cell | None]) -> int:
 
 
 def _units(table: Figures) -> str:
-    return "domains" if table.protocol["data"] else "datasets"
+    if not table.protocol["data"]:
+        return "datasets"
+    return "pairs" if table.protocol["single_source"] else "domains"
 
 
 def _has_domain_intervals(table: Figures) -> bool:
