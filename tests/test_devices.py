@@ -55,6 +55,8 @@ def shipped(request):
         small["data.augment.start_size"] = 32  # the size of the tiny images
     if settings.model.backbone.startswith("vit"):
         small["model.backbone"] = "test_vit"
+    if settings.algorithm.class_name == "mme":
+        small["adaptation.target_share"] = 1
     if settings.adaptation and settings.adaptation.teacher:
         small["adaptation.teacher"] = str(request.getfixturevalue("tiny_run"))
     return request.param, small

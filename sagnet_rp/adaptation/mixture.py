@@ -22,6 +22,8 @@ SITE_WEIGHT = 0.5
 """The share of the site's own covariance in the mixture's."""
 LABEL_WEIGHT = 10
 """A labelled image counts for this many unlabelled ones."""
+ATTRACTION = 1.5
+"""The power of a class's share in an image's assignment, at a site that the model takes for one of a single class."""
 HEAD_WEIGHT, HEAD_LABELS = 0.4, 3
 """The say that the trained head keeps, and the labels of each class that halve it."""
 
@@ -74,7 +76,7 @@ def fit_to_site(
         assignments = assign(SHARPNESS * head(site.features), shares)
     # Large classes attract images only as far as the model's own mix is uneven, or they would swallow the small ones.
     first_mix = assignments.sum(0) + 1
-    attraction = (1 - evenness(first_mix)) ** 2
+    attraction = ATTRACTION * (1 - evenness(first_mix)) ** 2
     rigidity = (2 / effective_classes(first_mix)) ** 2
 
     for number in range(ROUNDS):

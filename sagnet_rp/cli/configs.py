@@ -16,7 +16,10 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     if args.names:
         tree = run_settings(args.names).tree()
-        print_json(tree) if args.json else print_lines(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
+        if args.json:
+            print_json(tree)
+        else:
+            print_lines(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
         return
     shipped = {kind: shipped_configs(folder) for folder, kind in FOLDERS.items()}
     if args.json:
@@ -24,7 +27,7 @@ def main(argv: Sequence[str]) -> None:
         return
     for kind, names in shipped.items():
         first_lines = {name: path.read_text("utf-8").partition("\n")[0] for name, path in names.items()}
-        print_lines(f"{kind}:", *(f"  {name:<24}{line.lstrip('# ')}" for name, line in first_lines.items()), "")
+        print_lines(f"{kind}:", *(f"  {name:<27} {line.lstrip('# ')}" for name, line in first_lines.items()), "")
     print_lines(
         "A run takes one name for each of the first five, in any order, and any add-ons. A recipe names several."
     )

@@ -152,17 +152,29 @@ def _same_scene(first: str, second: str) -> bool:
     second_side, second_brightness, second_colours = _unpacked(second)
     cells = min(first_side, second_side) / (CELL if first_side == second_side else 2 * CELL)
     side = next((side for side in (64, 32) if side <= cells), 16)
-    return _agree(first_brightness, second_brightness, side, LEVELS) and _agree(
-        first_colours, second_colours, min(side // 2, DETAIL_COLOUR_SIDE), COLOUR_LEVELS
+    if not _share_a_pattern(_reduced(first_brightness, side), _reduced(second_brightness, side)):
+        return False
+    colour_side = min(side // 2, DETAIL_COLOUR_SIDE)
+    has_same_brightness = _agree(_reduced(first_brightness, side), _reduced(second_brightness, side), LEVELS)
+    return has_same_brightness and _agree(
+        _reduced(first_colours, colour_side), _reduced(second_colours, colour_side), COLOUR_LEVELS
     )
 
 
-def _agree(first: np.ndarray, second: np.ndarray, side: int, levels: float) -> bool:
-    """Whether two sets of planes `(C, H, W)`, averaged down to `side`, agree everywhere but for a common offset."""
+def _reduced(planes: np.ndarray, side: int) -> np.ndarray:
+    factor = planes.shape[1] // side
+    return planes.reshape(-1, side, factor, side, factor).mean((2, 4))
+
+
+def _share_a_pattern(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two images differ by less than each varies. Frames of nothing but noise show no scene to share."""
+    return bool((first - second).std() < 0.7 * min(first.std(), second.std()))
+
+
+def _agree(first: np.ndarray, second: np.ndarray, levels: float) -> bool:
+    """Whether two sets of planes `(C, H, W)` agree everywhere but for a common offset."""
     from scipy.ndimage import morphological_gradient
 
-    factor = first.shape[1] // side
-    first, second = (planes.reshape(-1, side, factor, side, factor).mean((2, 4)) for planes in (first, second))
     difference = first - second
     gaps = np.abs(difference - np.median(difference))
     # An edge that only one image has, such as a scratch, must not excuse itself.

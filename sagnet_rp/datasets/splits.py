@@ -84,7 +84,7 @@ def leave_out(parts: Sequence[T], count: int = 1) -> Iterator[tuple[list[T], lis
         yield [part for part in parts if part not in left_out], list(left_out)
 
 
-def first_best(scores: Mapping[T, float], tolerance: float | Mapping[T, float] = 0.0) -> T:
+def first_best(scores: Mapping[T, float], tolerance: float | Mapping[T, float] = 0.0, rounding: float = 1e-9) -> T:
     """Return the earliest option whose score is within its `tolerance` of the best. Every choice of a model is this.
 
     Callers list their options in the order that they prefer: the strongest penalty, the fastest candidate, the
@@ -92,7 +92,7 @@ def first_best(scores: Mapping[T, float], tolerance: float | Mapping[T, float] =
     """
     best = max(scores.values())
     slack = tolerance if isinstance(tolerance, Mapping) else dict.fromkeys(scores, tolerance)
-    return next(option for option, score in scores.items() if score >= best - slack[option] - 1e-9)
+    return next(option for option, score in scores.items() if score >= best - slack[option] - rounding)
 
 
 def even_sample(samples: Sequence[Sample], count: int) -> list[Sample]:

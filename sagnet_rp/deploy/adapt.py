@@ -24,8 +24,8 @@ from sagnet_rp.runs.result import RunResult
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.data import EvaluationData
 from sagnet_rp.settings.loading import Tree
-from sagnet_rp.sites.intake import add_labels, follow_move, labelled_images
-from sagnet_rp.sites.site import Site, by_content, read_sites, site_of
+from sagnet_rp.sites.intake import add_labels, follow_move, labelled_images, with_labelled
+from sagnet_rp.sites.site import Site, read_sites, site_of
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _with_teaching(
     sites: Sequence[Site], images: list[Sample], labelled: dict[str, Sample], classes: Sequence[str], name: str | None
 ) -> Site:
     """Return the site of these images, which has taken in the labels as ones to teach with."""
-    found = by_content(images) | labelled
+    found = with_labelled(images, labelled)
     if not found:
         raise UserError(f"no image to adapt to: {images[0].path} cannot be opened")
     site = site_of(sites, found, classes, name)

@@ -19,8 +19,8 @@ from sagnet_rp.runs.derived import finished_result
 from sagnet_rp.runs.provenance import Provenance
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.sites.certificate import Certificate
-from sagnet_rp.sites.intake import add_labels, follow_move, labelled_images, take_for_audit
-from sagnet_rp.sites.site import Site, by_content, read_sites, site_of
+from sagnet_rp.sites.intake import add_labels, follow_move, labelled_images, take_for_audit, with_labelled
+from sagnet_rp.sites.site import Site, read_sites, site_of
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _site_with_labels(
     """Return the site that is meant, with the new labels in it, and the images that those are of."""
     sites, images = read_sites(*runs), images_in(places) if places else []
     labelled = labelled_images(files, classes, sites, images)
-    if found := by_content(images) | labelled:
+    if found := with_labelled(images, labelled):
         site = site_of(sites, found, classes, name)
         add_labels(site, labelled)
         return site, list(labelled)

@@ -24,6 +24,7 @@ from sagnet_rp.models.weights import Weights, described, weights_file
 from sagnet_rp.settings.model import ModelSettings
 
 WEIGHTS = models.AlexNet_Weights.IMAGENET1K_V1
+OPEN_CLIP_HEADS = ("visual.attnpool.c_proj.weight", "visual.head.proj.weight")
 IMAGENET_CLASSES = 1000
 
 
@@ -225,6 +226,7 @@ def backbone_from(weights: Weights, name: str, size: int, dropout: float = 0.0) 
     if broken := [key for key, value in state.items() if not value.isfinite().all()]:
         raise UserError(f"{weights.path} is damaged: these are not finite: {first_few(broken, 3)}")
     head = state.get(f"{_first(config.get('classifier') or 'head')}.weight", ())
+    head = next((state[key] for key in OPEN_CLIP_HEADS if key in state), head)
     classes = state["visual.proj"].shape[-1] if "visual.proj" in state else len(head)
     source = {"state_dict": state, "num_classes": classes, "custom_load": False, "source": ""}
     source |= {key: value for key, value in weights.preprocessing.items() if key in ("mean", "std", "interpolation")}

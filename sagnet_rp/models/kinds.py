@@ -5,7 +5,7 @@ from functools import cache
 
 import timm
 import torch
-from timm.models import split_model_name_tag
+from timm.models import ResNet, split_model_name_tag
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -36,7 +36,8 @@ def kind_of(name: str, is_random: bool) -> str | None:
         return "no_batch_norm"
     is_published = name == architecture or name in timm.list_pretrained(f"{architecture}.*")
     recipe = pretrained_config(name).get("tag", "") if is_published else ""
-    if recipe == "tv_in1k":
+    is_own_resnet = isinstance(layers[0], ResNet) and not timm.list_pretrained(f"{architecture}.*")
+    if recipe == "tv_in1k" or is_own_resnet:
         return "torchvision"
     return "a1" if re.match("a[123]h?_", recipe or "") else "batch_norm"
 

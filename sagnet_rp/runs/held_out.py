@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sagnet_rp.datasets.copies import copy_sets
 from sagnet_rp.datasets.dataset import Dataset, Sample
 from sagnet_rp.datasets.splits import ByDomain, Split, make_split, members_of
-from sagnet_rp.errors import UserError
+from sagnet_rp.errors import UserError, about
 from sagnet_rp.runs.provenance import UNKNOWN, Contact, Images, Provenance, TargetRole, Use, images_of
 from sagnet_rp.settings.data import DataSettings
 
@@ -38,8 +38,11 @@ def honest_split(dataset: Dataset, settings: DataSettings, earlier: Provenance |
         numbers = copy_sets([*images.values()], [sample.group for sample in images])
         groups = dict(zip(images, map(str, numbers), strict=True))
 
-    if pinned or groups:
-        split = make_split(dataset, settings, pinned, groups)
+    if groups:
+        with about("most images are copies or near-identical frames of others, which stay on one side"):
+            split = make_split(dataset, settings, pinned, groups)
+    elif pinned:
+        split = make_split(dataset, settings, pinned)
     return replace(split, doubles=frozenset(published_copies))
 
 

@@ -48,7 +48,7 @@ def _settings(stored: Tree, version: int, source: object) -> TrainSettings:
     """Return the settings of an older format as today's, under a name that describes them."""
     tree = merge(merge({}, DEFAULTS if version == 1 else {}), stored, TrainSettings)
     probe = dict(tree.get("model", {}).get("probe", {}))
-    views = probe.pop("views", 0)
+    views = int(probe.pop("views", 0))
     settings = validate(TrainSettings, tree | {"model": tree.get("model", {}) | {"probe": probe}}, source)
 
     data, augment = settings.data, {}
@@ -93,12 +93,12 @@ def config(file: ConfigFile) -> ConfigFile:
     """Return a config that a run stored, in today's format. Augmented views of a probe cannot be trained again."""
     if not file.format or file.format == FORMAT:
         return file
-    views = flatten(file.own).get(PROBE_VIEWS)
-    if is_stored(file) and not views:
+    own = flatten(file.own)
+    if str(own.pop(PROBE_VIEWS, 0)) != "0":
+        return file
+    if is_stored(file):
         return replace(file, own=_settings(file.own, file.format, file.name).tree())
-    if views == 0:
-        return replace(file, own={name: value for name, value in flatten(file.own).items() if name != PROBE_VIEWS})
-    return file
+    return replace(file, own=own)
 
 
 def record(path: Path, code: Mapping[str, list[Path]] | None = None) -> tuple[TrainSettings, dict[str, str]]:

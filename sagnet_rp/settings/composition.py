@@ -40,8 +40,8 @@ def compose_run(pieces: Sequence[Piece], flags: Tree, inspect: Inspector, name: 
                 f"--method {settings.method}: these settings are {plain_name_of(settings)}; choose another name"
             )
         return settings
-    names = [name, *_offered_names(chosen, settings), plain_name_of(settings)]
-    fitting = next(name for name in names if name and describes(name, settings))
+    names = [name, *_offered_names(chosen, settings)]
+    fitting = next((name for name in names if name and describes(name, settings)), plain_name_of(settings))
     return settings.model_copy(update={"method": fitting})
 
 

@@ -60,7 +60,9 @@ def idle_settings(pieces: Sequence[Piece], flags: Tree, settings: TrainSettings)
 
     own = [piece.tree for piece in select(pieces).changes if not piece.shipped and not piece.is_general]
     given = flatten(merge_all(TrainSettings, [*own, flags]))
-    return {name: reason for name in given for group, reason in reasons.items() if is_within(name, [group])}
+    resolved = flatten(settings.tree())
+    asked = [name for name in given if resolved.get(name) not in (0, None, "none", [1, 1])]  # what is off stays off
+    return {name: reason for name in asked for group, reason in reasons.items() if is_within(name, [group])}
 
 
 def refuse_idle(idle_by_run: Sequence[dict[str, str]]) -> None:

@@ -91,6 +91,14 @@ def _common_ending(first: Sequence[str], second: Sequence[str]) -> int:
     return next((length for length, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
+def with_labelled(images: Sequence[Sample], labelled: dict[str, Sample]) -> dict[str, Sample]:
+    """Return all these images by their hashes. One that is in both has the group that either gives it."""
+    found = by_content(images)
+    for content, sample in labelled.items():
+        found[content] = sample._replace(group=sample.group or found.get(content, sample).group)
+    return found
+
+
 def add_labels(site: Site, labelled: dict[str, Sample]) -> None:
     """Keep these labels in the site. One that is only repeated keeps its date."""
     now = datetime.now(UTC).isoformat(timespec="microseconds")

@@ -68,7 +68,7 @@ class Passes:
             labels = batch.labels
         is_first_labelled = self.labelled is None and labels is not None and weights is None and torch.is_grad_enabled()
 
-        known = self._labels_and_domains(count, rows)
+        known = self._labels_and_domains(images, rows)
         if is_first_labelled and batch.target:
             images = torch.cat([images, batch.target.images])
             room = (0, len(batch.target.images))
@@ -132,17 +132,15 @@ class Passes:
             return nullcontext()
         return torch.autocast(self.device, torch.get_autocast_dtype(self.device), enabled)
 
-    def _labels_and_domains(self, count: int, rows: Tensor | slice | None) -> tuple[Tensor, Tensor] | None:
-        """Return what layers may know of these images, or None if the algorithm did not say which they are."""
+    def _labels_and_domains(self, images: Tensor, rows: Tensor | slice | None) -> tuple[Tensor, Tensor] | None:
+        """Return what layers may know of these images, or None if it cannot be told which they are."""
         batch = self.batch
-        if rows is not None:
-            return batch.labels[rows], batch.domains[rows]
-        repeats, rest = divmod(count, len(batch.labels))
-        if rest:
-            return None
-        if repeats == 1:
-            return batch.labels, batch.domains
-        return batch.labels.repeat(repeats), batch.domains.repeat(repeats)
+        repeats, rest = divmod(len(images), len(batch.labels))
+        if rows is None and not rest:
+            return batch.labels.repeat(repeats), batch.domains.repeat(repeats)
+        if rows is None and self.parts.layers.members:
+            rows = _rows_with_these_pixels(batch.images, images)
+        return None if rows is None else (batch.labels[rows], batch.domains[rows])
 
     def _run(
         self,
@@ -191,6 +189,16 @@ class _Caller(nn.Module):
 
     def forward(self, function: Callable[[], Any]) -> Any:
         return function()
+
+
+def _rows_with_these_pixels(whole: Tensor, part: Tensor) -> Tensor | None:
+    """Return the row of the whole batch that each image of a part is, or None if some image is none of them."""
+    if part.shape[1:] != whole.shape[1:]:
+        return None
+    step = max(1, whole.shape[-1] // 16)  # a coarse grid of pixels tells them apart
+    first, second = (images.detach()[..., ::step, ::step].flatten(1) for images in (part, whole))
+    is_found, rows = (first[:, None] == second).all(2).max(1)
+    return rows if is_found.all() else None
 
 
 def _select(output: Output, rows: slice) -> Output:

@@ -79,7 +79,7 @@ class Selection(StepCallback):
             scores, _ = self.validate(trainer, backbone)
 
         score = scores[f"val/{self.settings.selection.metric}"]
-        wins = first_best({"latest": score, "earlier": self.best["score"]}) == "latest"
+        wins = first_best({"latest": score, "earlier": self.best["score"]}, rounding=0) == "latest"
         if is_candidate and (wins or self.settings.selection.rule == "last_step"):
             self.best = {"score": score, "step": self.step, "weights": plain_weights(backbone)}
         for logger in trainer.loggers:

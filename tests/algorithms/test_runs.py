@@ -17,7 +17,7 @@ from sagnet_rp.training.plan import RunPlan
 from sagnet_rp.training.validation import TrainingBoard
 
 NAMES = sorted(name.lower() for name in algorithms.__all__ if name != "ERM")
-COMPARING = ["cdann", "coral", "dann", "fishr", "groupdro", "mmd", "vrex"]
+COMPARING = ["cdann", "coral", "dann", "cdan", "eqrm", "fishr", "groupdro", "mmd", "vrex"]
 
 
 def module_of(*configs, **changes):
@@ -59,7 +59,7 @@ def test_each_default_lies_in_its_search_range(name):
         assert low <= inspect.signature(kind).parameters[argument].default <= high
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted({*NAMES} - {"fish", "mme"}))  # `test_devices.py` gives these a whole run
 def test_a_step_under_sagnet_reads_no_value_on_the_host(tiny, name):
     """A tensor on the meta device has no values, so whatever would wait for a GPU raises."""
     module = module_of(tiny, algorithm=name).to("meta")
@@ -70,17 +70,21 @@ def test_a_step_under_sagnet_reads_no_value_on_the_host(tiny, name):
 
 
 @pytest.mark.parametrize("name", COMPARING)
-def test_with_one_source_a_method_that_compares_sources_says_so_and_is_erm(tiny, capsys, name):
-    gradients = []
-    for overlay in ("erm", name):
-        module = module_of(tiny, overlay, **{"data.sources": ["art"], "trainer.max_steps": 1})
-        module.training_step(batch_of(1))["loss"].backward()
-        gradients.append([parameter.grad for parameter in module.network.parameters()])
-    assert "it trains as ERM does" in capsys.readouterr().err
-    torch.testing.assert_close(*gradients)
+def test_a_run_that_could_only_train_as_erm_is_refused(tiny, name):
+    with pytest.raises(UserError, match="would train as ERM"):
+        module_of(tiny, name, **{"data.sources": ["art"], "data.target": ["sketch"]})
 
 
-@pytest.mark.parametrize("name", ["groupdro", "fishr", "mixup", "cdann", "miro"])
+@pytest.mark.parametrize("under", ["erm", "sagnet"])
+@pytest.mark.parametrize("name", ["dann", "coral", "mmd", "cdan", "mme"])
+def test_the_targets_images_change_the_weights_beyond_batch_norm(tiny, tmp_path, name, under):
+    options = {"data": {"sources": "art"}, "adaptation": {"target_share": 1, "shots": 1}, "trainer.max_steps": 2}
+    runs = [train(method, tiny, out=tmp_path / method, **options) for method in (under, f"{under}+{name}")]
+    first, second = (load_model(run).backbone.conv1[0].weight for run in runs)
+    assert runs[1].target_roles == {"sketch": "after adapting"} and not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("name", ["groupdro", "fishr", "mixup", "cdann", "miro", "fish", "eqrm"])
 def test_a_method_with_state_or_noise_resumes_exactly(tiny, tmp_path, monkeypatch, name):
     def run(out):
         args = {"groupdro": {"eta": 1}, "fishr": {"warmup": 0.5}}.get(name, {})

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import replace
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -10,12 +11,15 @@ import pytest
 import timm
 import torch
 from pytorch_lightning import Trainer
+from scipy.optimize import brentq
+from scipy.stats import norm
 from torch import nn
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import cross_entropy, normalize, softplus
 from torch.utils.data import DataLoader
 
 from sagnet_rp import SagNet, algorithms
-from sagnet_rp.algorithms.base import Batch, Output
+from sagnet_rp.algorithms.base import Batch, Output, TargetBatch
+from sagnet_rp.algorithms.eqrm import kernel_quantile
 from sagnet_rp.errors import UserError
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.training.module import TrainingModule
@@ -36,13 +40,15 @@ class Perceptron(nn.Sequential):
         return self[1](images.flatten(1)).tanh()
 
 
-def fit(backbone, algorithm, images, labels, pixels=None, **changes):
+def fit(backbone, algorithm, images, labels, pixels=None, target=None, **changes):
     sgd = {"name": "sgd", "lr": RATE, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
     chosen = {"optimizer": sgd, "trainer.max_steps": len(images), "model.freeze_norm": True}
     network = SagNet(backbone, sr=False, style_head=False)
     settings = run_settings(["erm", chosen], changes)
     module = TrainingModule(network, settings, None, algorithm, SOURCES, preprocessing=pixels).double()
     batches = [(x, y, DOMAINS, number) for number, (x, y) in enumerate(zip(images, labels, strict=True))]
+    if target is not None:
+        module._algorithms_batch = lambda *given, own=module._algorithms_batch: replace(own(*given), target=target)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = Trainer(accelerator="cpu", max_steps=len(batches), enable_model_summary=False, **quiet)
     trainer.fit(module, DataLoader(batches, batch_size=None))
@@ -77,10 +83,10 @@ def problem():
         ("ERM", {}),
         ("GroupDRO", {"sources": SOURCES}),
         ("IRM", {"warmup": 0}),
-        ("VREx", {"sources": SOURCES, "warmup": 0}),
+        ("VREx", {"warmup": 0}),
         ("SD", {}),
-        ("CORAL", {"sources": SOURCES}),
-        ("MMD", {"sources": SOURCES}),
+        ("CORAL", {}),
+        ("MMD", {}),
         ("RSC", {}),
     ],
 )
@@ -198,7 +204,7 @@ def test_a_penalty_jumps_to_its_weight_and_adam_starts_afresh(problem):
         (risks.mean() + (30 if step else 1) * ((risks - risks.mean()) ** 2).mean()).backward()
         adam.step()
     adamw = {"optimizer.name": "adamw", "optimizer.momentum": 0.9}
-    fit(backbone, algorithms.VREx(SOURCES, weight=30, warmup=1 / 3), images, labels, **adamw)
+    fit(backbone, algorithms.VREx(weight=30, warmup=1 / 3), images, labels, **adamw)
     assert_same(backbone, plain)
 
 
@@ -213,7 +219,7 @@ def test_mmd_keeps_its_accuracy_in_float32_on_long_features():
 
     expected = sum(kernel(a, a) + kernel(b, b) - 2 * kernel(a, b) for a, b in combinations(parts, 2)) / 3
     batch = Batch(features, labels, DOMAINS, SOURCES, 0, 1)
-    found = algorithms.MMD(SOURCES)(batch, lambda images: Output(images, images, {}))["mmd"]
+    found = algorithms.MMD()(batch, lambda images: Output(images, images, {}))["mmd"]
     assert float(found) == pytest.approx(float(expected), rel=1e-5)
 
 
@@ -293,3 +299,75 @@ def test_fact_matches_numpys_fourier_mix_and_a_plain_teacher(problem, monkeypatc
     module = fit(backbone, fact, (pixels - 0.5) / 0.25, labels, known)
     assert_same(backbone, plain)
     assert_same(module.teacher, teacher)
+
+
+@pytest.fixture
+def unlabelled():
+    return torch.randn(4, 4, 1, 1, generator=torch.Generator().manual_seed(1)).double() + 2
+
+
+def test_coral_takes_the_target_as_one_more_domain(problem, unlabelled):
+    backbone, images, labels = problem
+    plain = copy.deepcopy(backbone)
+    for x, y in zip(images, labels, strict=True):
+        pairs = [*combinations([*plain.embed(x).chunk(SOURCES), plain.embed(unlabelled)], 2)]
+        gaps = [((a.mean(0) - b.mean(0)) ** 2).mean() + ((a.T.cov() - b.T.cov()) ** 2).mean() for a, b in pairs]
+        apply(descend(cross_entropy(plain(x), y) + sum(gaps) / len(gaps), plain.parameters()))
+    fit(backbone, algorithms.CORAL(), images, labels, target=TargetBatch(unlabelled, None))
+    assert_same(backbone, plain)
+
+
+@pytest.mark.parametrize("name", ["DANN", "CDAN"])
+def test_an_adversary_tells_the_target_from_the_sources_with_a_rising_weight(problem, unlabelled, name):
+    backbone, images, labels = problem
+    ours = getattr(algorithms, name)(SOURCES + 1, CHANNELS, *([CLASSES] if name == "CDAN" else []))
+    plain, theirs = copy.deepcopy(backbone), copy.deepcopy(ours).double()
+    for step, (x, y) in enumerate(zip(images, labels, strict=True)):
+        domain = 0
+        for number, part in enumerate([*x.chunk(SOURCES), unlabelled]):
+            z = plain.embed(part)
+            z = torch.einsum("nf,nc->nfc", z, plain(part).softmax(1).detach()).flatten(1) if name == "CDAN" else z
+            domain += cross_entropy(theirs.discriminator(z), torch.full((len(z),), number)) / (SOURCES + 1)
+        weight = 2 / (1 + np.exp(-10 * step / 3)) - 1
+        moves = descend(cross_entropy(plain(x), y) - weight * domain, plain.parameters())
+        apply(moves + descend(domain, theirs.parameters()))
+    fit(backbone, ours, images, labels, target=TargetBatch(unlabelled, None))
+    assert_same(backbone, plain)
+    assert_same(ours, theirs)
+
+
+def test_mmes_classifier_raises_the_entropy_that_its_features_lower(problem, unlabelled):
+    backbone, images, labels = problem
+    plain, shots = copy.deepcopy(backbone), torch.tensor([2])
+    plain[3].bias.data.zero_()
+    for x, y in zip(images, labels, strict=True):
+        logits = normalize(plain.embed(torch.cat([x, unlabelled]))) @ plain[3].weight.T / 0.05
+        risk = cross_entropy(logits[:-3], torch.cat([y, shots]))
+        entropy = torch.distributions.Categorical(logits=logits[-3:]).entropy().mean()
+        apply(descend(risk + 0.1 * entropy, plain[1].parameters()) + descend(risk - 0.1 * entropy, [plain[3].weight]))
+    fit(backbone, algorithms.MME(), images, labels, target=TargetBatch(unlabelled, shots))
+    assert_same(backbone, plain)
+
+
+def test_fish_moves_part_of_the_way_to_where_a_step_on_each_source_leads(problem):
+    backbone, images, labels = problem
+    plain = copy.deepcopy(backbone)
+    for x, y in zip(images, labels, strict=True):
+        inner = copy.deepcopy(plain)
+        for own_x, own_y in zip(x.chunk(SOURCES), y.chunk(SOURCES), strict=True):
+            apply(descend(cross_entropy(inner(own_x), own_y), inner.parameters()))
+        apply([(p, (0.7 * p + 0.3 * q).detach()) for p, q in zip(plain.parameters(), inner.parameters(), strict=True)])
+    fit(backbone, algorithms.Fish(0.3), images, labels)
+    assert_same(backbone, plain)
+
+
+def test_eqrms_quantile_and_its_gradient_are_those_of_the_root():
+    def root(risks):
+        bandwidth = 1.06 * risks.std(ddof=1) * len(risks) ** -0.2
+        return brentq(lambda x: norm.cdf(x, risks, bandwidth).mean() - 0.75, -9, 9, xtol=1e-14)
+
+    risks = torch.tensor([0.3, 1.1, 0.6], dtype=torch.float64, requires_grad=True)
+    (found := kernel_quantile(risks, 0.75)).backward()
+    values = risks.detach().numpy()
+    slopes = [(root(values + step) - root(values - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+    assert [found.item(), *risks.grad.tolist()] == pytest.approx([root(values), *slopes], abs=1e-6)

@@ -11,17 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image, ImageOps
-from torch import nn
 
-from sagnet_rp import load_model
+from sagnet_rp import certify, load_model, train
 from sagnet_rp.deploy.evaluate import evaluate
 from sagnet_rp.errors import UserError
-from sagnet_rp.evaluation.charts import confusion_figure
-from sagnet_rp.evaluation.page import saliency
-from sagnet_rp.loading.preprocessing import Preprocessing
-from sagnet_rp.models.classifier import Classifier
 from sagnet_rp.runs.result import read_further_scores
 
 
@@ -100,7 +94,7 @@ def test_other_data_is_kept_and_overwrites_nothing(old_run, tmp_path, make_pictu
 
     kept = {scores.data_name: scores for scores in read_further_scores(old_run)}
     assert {name: scores.target_scores for name, scores in kept.items()} == {
-        "moved": inverted.target_scores,
+        "moved": {"sketch": inverted.target_scores["sketch"]},
         "new": site.target_scores,
     }
     assert kept["moved"].data != json.loads((old_run / "result.json").read_text())["inputs"]["data"]
@@ -152,45 +146,68 @@ def test_a_read_only_run_is_scored_and_a_full_disk_is_named(cli, run, tmp_path, 
         assert outcome.json["target_accuracy"] and outcome.json["report"] is None and "read-only" in outcome.err
     else:
         assert outcome.status == 2 and "predictions.csv: No space" in outcome.err
-        assert "config.json: No space" in cli("export", run, "--format=safetensors", "--overwrite").err
+        assert "README.md: No space" in cli("export", run, "--format=safetensors", "--overwrite").err
         site = Path(json.loads((run / "run.json").read_text())["settings"]["data"]["root"], "sketch")
         assert "selected.ckpt: No space" in cli("adapt", run, site, "--out", tmp_path / "adapted").err
     assert contents(run) == before and [*tmp_path.iterdir()] == [run]
 
 
-@pytest.mark.parametrize("classes", [2, 7])
-def test_the_confusion_image_holds_its_titles(classes):
-    panels = {f"{'WAREHOUSE camera ' * n}{n} (validation)": np.eye(classes, dtype=int) for n in (0, 1, 3, 9)}
-    figure = confusion_figure(panels, [f"a rather long class name {n}" for n in range(classes)])
-    FigureCanvasAgg(figure).draw()
-    boxes = [axes.title.get_window_extent() for axes in figure.axes]
-    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
-    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+@pytest.mark.usefixtures("undrawn")
+def test_a_new_folder_of_classes_is_scored_whole_and_is_no_validation(tiny, photograph, tmp_path):
+    run = train(
+        "probe", tiny, data={"root": photograph(tmp_path / "old", "rgb" * 20), "target": []}, out=tmp_path / "run"
+    )
+    found = evaluate(run, data={"root": photograph(tmp_path / "new", "rgb" * 20)})
+    assert found.images == {"all": 60} and found.roles == {"all": "held out"} and found.val_accuracy is None
 
 
-class RedOrGreen(nn.Module):
-    """Class 0 is the mean of red, and class 1 that of green, in the left half alone."""
-
-    def __init__(self, tokens):
-        super().__init__()
-        self.scale, self.tokens = nn.Parameter(torch.ones(())), tokens
-
-    def forward_features(self, images):
-        left = torch.arange(images.shape[3]) < images.shape[3] // 2
-        features = self.scale * images[:, :2].square() * left
-        return features.flatten(2) if self.tokens else features
-
-    def forward_head(self, features):
-        return features.flatten(2).mean(2)
+@pytest.mark.usefixtures("undrawn")
+def test_fresh_images_of_a_source_are_all_scored_as_a_known_site(site, photograph):
+    photograph("later/north", "bgr" * 7, 5)
+    found = evaluate("run", data={"root": "later"})
+    assert found.images == {"north": 21} and found.roles == {"north": "known site"} and not found.kept
 
 
-@pytest.mark.parametrize("tokens", [False, True])
-def test_saliency_lies_where_the_class_was_found(tokens):
-    model = Classifier("", RedOrGreen(tokens), "rg", Preprocessing(56, None, (0, 0, 0), (1, 1, 1)))
-    view = torch.zeros(56, 56, 3, dtype=torch.uint8)
-    view[8:16, 8:16, 0] = view[40:48, 40:48, 0] = 255
-    heat = saliency(model, view, 0)
-    if tokens:
-        assert heat is None
-        return
-    assert heat[10:14, 10:14].min() > 0.9 and heat[20:].max() == heat[:, 20:].max() == 0
+@pytest.mark.usefixtures("undrawn")
+def test_wrong_labels_that_the_model_has_learnt_are_ranked_first(tiny, photograph, tmp_path):
+    for name in ("north", "south"):
+        photograph(tmp_path / "data" / name, "rgb" * 20)
+    planted = {str(path.rename(path.parents[1] / "g" / path.name)) for path in tmp_path.glob("data/*/r/?.png")}
+    run = train("probe", tiny, data={"root": tmp_path / "data", "target": []}, out=tmp_path / "run")
+    first = evaluate(run).suspects[: len(planted)]
+    assert {one.path for one in first} == planted and {one.suggested for one in first} == {"r"}
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_the_page_of_a_certified_run_is_about_its_site_even_without_the_sources(site, write_labels):
+    paths = sorted(site.glob("*/*.png"))
+    labels = ["r" if number < 15 else path.parent.name for number, path in enumerate(paths)]
+    certify("run", labels=write_labels("audit.csv", paths, labels), random=True, must_find="r")
+    record = json.loads(Path("run/run.json").read_text())
+    record["settings"]["data"]["root"] = "gone"
+    Path("run/run.json").write_text(json.dumps(record))
+
+    found = evaluate("run")
+    assert found.roles == {"clinic (audit)": "audited"} and found.confusion["clinic (audit)"][2] == [15, 0, 40]
+    page = Page(found.report)
+    assert {"The classes at clinic", "40 of 55"} <= {*page.texts} and any("12 of its 15" in one for one in page.texts)
+    assert any("images of r at clinic are missed" in text or "of r from clinic" in text for text in page.texts)
+    assert {one.path for one in found.suspects[:15]} == {str(path.absolute()) for path in paths[:15]}
+
+
+@pytest.mark.parametrize("count", [3, 31])
+def test_the_page_fits_a_phone_and_a_laptop(browser, tiny, make_pictures, tmp_path, count):
+    classes = [f"a_rather_long_name_{number}" for number in range(count)]
+    root = make_pictures(tmp_path / "data", classes=classes, count=3)
+    run = train("probe", tiny, data={"root": root}, out=tmp_path / "run")
+    reports = [evaluate(run, out=tmp_path / "plain").report]
+    certify(run, labels=root / "sketch", random=True, class_shares={classes[0]: 0.5})
+    reports.append(evaluate(run).report)
+    too_wide = """[...document.querySelectorAll('body *')].filter((one) =>
+        one.getBoundingClientRect().right > innerWidth || (one.matches('.scroll') && one.scrollWidth > one.clientWidth)
+    ).map((one) => one.outerHTML.slice(0, 80))"""
+    for report in reports:
+        for width in (390, 1280):
+            page = browser.new_page(viewport={"width": width, "height": 800})
+            page.goto(report.as_uri())
+            assert page.evaluate(too_wide) == [] and page.locator(".panels table:visible").count() > 0

@@ -37,7 +37,7 @@ def test_every_pair_is_made_recorded_and_each_style_encoded_once(stylize, make, 
     assert len(calls) == 2
     assert set(outputs(job[2])) == {f"{style}/{name}" for style in ("ink", "oil") for name in NAMES}
     for entry in manifest(job[2]):
-        assert (entry["format"], entry["rp"]) == (2, "adain")
+        assert (entry["format"], entry["rp"]) == (3, "fast")
         if entry["output"].endswith("png"):
             assert Image.open(job[2] / entry["output"]).tobytes() == make()(entry["content"], entry["styles"]).tobytes()
 
@@ -145,7 +145,7 @@ def test_a_manifest_from_before_a_setting_existed_resumes(stylize, job):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"), [({"format": 3}, "has format 3"), ({"settings": 3}, "line 1"), ({"output": []}, "line 1")]
+    ("change", "words"), [({"format": 99}, "has format 99"), ({"settings": 3}, "line 1"), ({"output": []}, "line 1")]
 )
 def test_a_foreign_manifest_is_named(stylize, job, change, words):
     entry = {"format": 1, "output": "a.png", "content": "a", "styles": [], "settings": {}, "weights": {}, "stamps": []}

@@ -24,8 +24,8 @@ def draw(cli, make, picture, tmp_path, monkeypatch):
     [
         ("rp", [None, {}]),
         ("presets", [None, "paper", "adain", "fast"]),
-        ("matrices", [{"matrix": name} for name in ("binary", "ternary", "bipolar", "gaussian")]),
-        ("solvers", [{"solver": "fista"}, {"solver": "omp"}]),
+        ("matrices", [{"preset": "adain", "matrix": name} for name in ("binary", "ternary", "bipolar", "gaussian")]),
+        ("solvers", [{"preset": "adain", "solver": name} for name in ("fista", "omp")]),
     ],
 )
 def test_each_cell_is_what_stylize_makes(draw, make, tmp_path, comparison, cells):

@@ -170,7 +170,7 @@ def test_a_folder_job_shows_progress_and_resumes(optimise, cli, nets, pair, pict
 
 def test_rp_is_off_unless_it_is_asked_for():
     assert StylizeSettings(steps=1).rp is None
-    assert StylizeSettings(steps=1, method="efdm", rp={"rate": 0.5}).rp.preset == "efdm"
+    assert StylizeSettings(steps=1, method="efdm", rp={"rate": 0.5}).rp.preset == "fast"
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_rp_is_off_unless_it_is_asked_for():
         (["--steps", "5", "--method", "styleid"], "--styleid.steps"),
         (["--steps", "-1"], "steps"),
         (["--steps", "5", "--size", "1000"], "limit of 1.1 megapixels"),
-        (["--steps", "5", "--encoder", "timm:resnet18"], "only timm:vgg19.tv_in1k"),
+        (["--steps", "5", "--encoder", "timm:resnet18"], "only vgg16.tv_in1k"),
     ],
 )
 def test_mistakes_are_named(optimise, cli, pair, tmp_path, flags, words):

@@ -76,29 +76,17 @@ def test_odd_sizes_and_flat_colours_give_finite_images(make, noise, method, rp):
 
 
 @pytest.mark.parametrize("method", ["adain", "efdm", "adaattn", "styleid"])
-def test_rp_defaults_to_the_released_preset(method):
-    assert StylizeSettings(method=method).rp.preset == method
-    assert StylizeSettings(method=method, rp={"rate": 0.5}).rp.preset == method
+def test_rp_defaults_to_the_fast_preset_and_the_authors_is_there_by_name(method):
+    assert StylizeSettings(method=method).rp.preset == "fast"
+    assert StylizeSettings(method=method, rp=method).rp.preset == method
 
 
-def test_only_the_default_gives_way_to_fast(stylize, make, picture, tmp_path, monkeypatch):
+def test_only_a_default_gives_way_where_its_matrix_does_not_fit(stylize, picture, tmp_path, monkeypatch):
     content, style, out = picture("c.png"), picture("s.png"), tmp_path / "o.png"
-    assert stylize(content, style, out).err == ""
     monkeypatch.setattr("sagnet_rp.settings.rp.RPSettings.matrix_bytes", lambda self, size: 2e9)
-    assert "using --rp fast" in stylize(content, style, out).err
-    assert np.array_equal(pixels(out), pixels(make(rp="fast")(content, style)))
     assert "using --rp none" in stylize(content, style, out, "--method", "adaattn").err
     refused = stylize(content, style, out, "--rp", "adain")
-    assert refused.status == 2
-    assert "--rp fast" in refused.err
-
-
-def test_a_slow_default_is_announced_once(stylize, picture, tmp_path, monkeypatch):
-    monkeypatch.setattr("sagnet_rp.stylization.stylizer.SLOW_MATRIX_BYTES", 100)
-    photos, style = picture("in/a.png").parent, picture("s.png")
-    picture("in/b.png")
-    assert stylize(photos, style, tmp_path / "default").err.count("--rp fast takes seconds") == 1
-    assert stylize(photos, style, tmp_path / "chosen", "--rp", "adain").err == ""
+    assert refused.status == 2 and "--rp fast" in refused.err
 
 
 def test_a_format_that_cannot_be_written_makes_no_folder(stylize, picture, tmp_path):

@@ -34,7 +34,7 @@ class Parts(Algorithm):
         images, rows = batch.images, torch.tensor([5, 0])
         parts = [batch.by_source(images)[1], images[1::2], torch.cat([images, images])]
         logits = [network(part).logits for part in parts]
-        logits.append(network(images[rows], rows=rows if self.says_rows else None).logits)
+        logits.append(network(-images[rows], rows=rows if self.says_rows else None).logits)
         return {"content": torch.cat(logits).square().mean()}
 
 
@@ -64,7 +64,7 @@ def test_the_saved_teacher_is_the_average_of_the_weights_after_each_step(tiny):
     run = train("erm", tiny, algorithm=MeanTeacher, method="mine", selection={"rule": "last_step"}, out="run")
     steps, biases = zip(*SEEN, strict=True)
     assert steps == (1, 2, 3, 4) and not torch.equal(biases[0], biases[3])
-    torch.testing.assert_close(load_model(run).head.bias, torch.stack(biases).mean(0))
+    torch.testing.assert_close(load_model(run).get_head().bias, torch.stack(biases).mean(0))
 
 
 class GradientPenalty(Algorithm):

@@ -150,6 +150,6 @@ def test_a_full_disk_is_a_clear_error_and_harms_no_checkpoint(cli, tiny, tmp_pat
 
 def test_files_of_a_later_format_ask_for_an_upgrade(cli, tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
-    (run / "result.json").write_text(json.dumps({"format": 3}))
-    torch.save(torch.load(run / "checkpoints/selected.ckpt") | {"format": 3}, run / "checkpoints/selected.ckpt")
+    (run / "result.json").write_text(json.dumps({"format": 99}))
+    torch.save(torch.load(run / "checkpoints/selected.ckpt") | {"format": 99}, run / "checkpoints/selected.ckpt")
     assert all("upgrade sagnet-rp" in cli(command, run).err for command in ("report", "evaluate"))

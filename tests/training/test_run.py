@@ -24,6 +24,7 @@ TRAINING_CONFIGS = [name for name in SHIPPED if not re.search(TESTED_ELSEWHERE, 
 @pytest.mark.parametrize("config", TRAINING_CONFIGS)
 def test_every_shipped_config_runs(cli, tiny, tmp_path, config):
     short = ("--trainer.max_steps", 2, "--data.augment.start_size", "none")  # tiny images cannot start smaller
+    short += ("--adaptation.target_share", 1) if config == "mme" else ()
     result = cli("train", "-c", config, tiny, *short, "--out", tmp_path, "--json").json
     assert result == json.loads((tmp_path / "result.json").read_text())
     assert list(result["target_accuracy"]) == ["sketch"] and result["selected_step"] == 2
@@ -33,7 +34,7 @@ def test_every_shipped_config_runs(cli, tiny, tmp_path, config):
 
 def test_the_run_folder_explains_itself(tiny_run):
     result = json.loads((tiny_run / "result.json").read_text())
-    expected = {"format": 2, "method": "sagnet", "sources": ["art", "photo"], "targets": ["sketch"], "seed": 0}
+    expected = {"format": 3, "method": "sagnet", "sources": ["art", "photo"], "targets": ["sketch"], "seed": 0}
     expected |= {"classes": ["cat", "dog", "owl"], "selection": "source_validation", "target_images": {"sketch": 21}}
     assert result.items() >= (expected | {"split": "random", "weights": "random"}).items()
     assert result["val_accuracy"] == pytest.approx(sum(result["source_accuracy"].values()) / 2)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 from sagnet_rp.datasets.dataset import ROLES
 from sagnet_rp.errors import first_few
@@ -60,6 +60,10 @@ class Forecast(BaseModel):
     """The candidate that won without each domain."""
     after_adapting: dict[str, float] = {}
     """The accuracy and the balanced accuracy of the same models, once each is adapted to its domain."""
+
+    @model_serializer(mode="wrap")
+    def _only_what_was_found(self, dump: SerializerFunctionWrapHandler) -> Tree:
+        return {name: value for name, value in dump(self).items() if name in self.model_fields_set}
 
 
 class AutoResult(BaseModel):

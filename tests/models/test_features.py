@@ -7,7 +7,6 @@ from PIL import Image
 from sagnet_rp.models.features import FeatureStore, FrozenEncoder
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.training.pipeline import start_model
-from sagnet_rp.training.views import Views
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -30,34 +29,34 @@ def frozen(tiny):
 
 def test_features_are_computed_once_and_follow_the_bytes(frozen, paths, passes, tmp_path):
     first = frozen()
-    features = first.encoder(paths)
+    features = first.encoder.of_each_view(paths)
     assert sum(passes) == 6
     copies = [shutil.copy(path, tmp_path / f"{number}.png") for number, path in enumerate(paths)]
-    assert torch.equal(frozen().encoder(copies[::-1]), features.flip(0)) and sum(passes) == 6
+    assert torch.equal(frozen().encoder.of_each_view(copies[::-1]), features.flip(0)) and sum(passes) == 6
 
     Image.new("RGB", (40, 32), "red").save(copies[0])
-    found = frozen().encoder(copies)
+    found = frozen().encoder.of_each_view(copies)
     assert sum(passes) == 7
     expected = torch.cat([first.eval().with_features(first.preprocessing(path)[None])[1] for path in copies])
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found[:, 0], expected)
 
 
 @pytest.mark.parametrize(
     "change", [{"seed": 1}, {"data.size": 40}, {"data.eval_crop": 1}, {"data.value_range": [0, 4095]}]
 )
 def test_whatever_changes_features_misses_the_cache(frozen, paths, passes, change):
-    frozen().encoder(paths)
-    frozen(**change).encoder(paths)
+    frozen().encoder.of_each_view(paths)
+    frozen(**change).encoder.of_each_view(paths)
     assert sum(passes) == 12
 
 
 def test_a_damaged_file_is_computed_again_and_no_cache_writes_nothing(frozen, paths, empty_cache):
-    features = frozen(**{"data.cache": "none"}).encoder(paths)
+    features = frozen(**{"data.cache": "none"}).encoder.of_each_view(paths)
     assert not (empty_cache / "features").exists()
-    frozen().encoder(paths)
+    frozen().encoder.of_each_view(paths)
     (file,) = empty_cache.glob("features/*.sqlite")
     file.write_bytes(file.read_bytes()[:999])
-    assert torch.equal(frozen().encoder(paths), features)
+    assert torch.equal(frozen().encoder.of_each_view(paths), features)
 
 
 def test_an_interruption_keeps_the_finished_shards(monkeypatch):
@@ -74,22 +73,6 @@ def test_an_interruption_keeps_the_finished_shards(monkeypatch):
         FeatureStore({}).fetch(hashes, compute, "")
     assert FeatureStore({}).fetch(hashes, compute, "").flatten().tolist() == [0, 1, 2, 3, 4]
     assert asked[2:] == [["02", "03"], ["04"]]
-
-
-@pytest.mark.parametrize("sr", [{"enabled": False}, {"enabled": True}, {"enabled": True, "rp": "fast"}])
-def test_a_view_depends_on_no_other_image(frozen, paths, sr):
-    still = {"crop_scale": [1, 1], "flip": 0, "brightness": 0, "contrast": 0, "saturation": 0, "hue": 0}
-    augment = still if sr["enabled"] else {"trivial": 0.5, "randconv": 0.5}
-    data = {"cache": "none", "augment": augment, "eval_crop": 1}
-
-    def views(chosen):
-        made = frozen(model={"probe": {"views": 2}, "sr": sr}, data=data)
-        return Views(made.settings, made)(chosen), made.encoder(chosen)
-
-    together, plain = views(paths)
-    torch.testing.assert_close(views(paths[4:1:-2])[0], together[[4, 2]], atol=1e-5, rtol=1e-4)
-    assert (together[:, 0] - together[:, 1]).abs().amax(1).min() > 1e-4
-    assert (together - plain[:, None]).abs().amax(2).min() > 1e-4
 
 
 def test_only_the_rows_that_are_asked_for_are_loaded():

@@ -1,4 +1,4 @@
-"""Turned views, zero-shot runs and open_clip's names."""
+"""Turned views, and zero-shot runs."""
 
 import numpy as np
 import pytest
@@ -10,9 +10,8 @@ from sagnet_rp import evaluate, export, load_model, predict, train
 from sagnet_rp.analysis.observer import open_model
 from sagnet_rp.datasets.benchmarks import CATEGORIES
 from sagnet_rp.errors import UserError
-from sagnet_rp.experiments.budget import _flops
+from sagnet_rp.experiments.auto.budget import _flops
 from sagnet_rp.loading.augment.turns import draw_turns, spread, turn
-from sagnet_rp.models.backbones import empty_backbone, pretrained_config
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.data import DataSettings
 
@@ -89,24 +88,3 @@ def test_a_zero_shot_models_shape_bias_is_read_through_the_16_names(tiny_clip, v
 def test_the_work_of_a_transformer_is_counted():
     """A ViT-B/16 takes 17.6 billion multiply-adds (Touvron et al. 2021)."""
     assert _flops("vit_base_patch16_224", 224) == pytest.approx(2 * 17.6e9, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ViT-B-32:laion2b_s34b_b79k",
-        "ViT-B-16-quickgelu:metaclip_400m",
-        "ViT-B-16-SigLIP2:webli",
-        "RN50:openai",
-        "convnext_base:laion400m_s13b_b51k",
-    ],
-)
-def test_an_open_clip_name_gives_timms_twin_of_its_image_tower(name):
-    library = pytest.importorskip("open_clip")
-    with torch.device("meta"):
-        ours = empty_backbone(name, pretrained_config(name)["num_classes"], 224)
-        theirs = library.create_model(name.partition(":")[0], device="meta").visual
-    assert sum(p.numel() for p in ours.parameters()) == pytest.approx(
-        sum(p.numel() for p in theirs.parameters()), rel=1e-4
-    )
-    assert run_settings([], {"model.backbone": name}).model.text.enabled

@@ -50,7 +50,7 @@ def test_a_single_source_chooses_by_validation(probe):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--algorithm=mixup --model.probe.views=1 --model.sr.enabled=true",
+        "--algorithm=mixup --data.views=2 --data.symmetry=mirror",
         "--algorithm=dann --average.kind=swad",
         "--algorithm=fishr --optimizer.sam=0.05 --average.kind=ema",
     ],
@@ -65,7 +65,7 @@ def test_steps_minimise_the_probes_own_objective(probe, tmp_path):
     """With whole-source batches and a penalty of no weight, the probe's solution is where the steps stay."""
     flags = ["--model.probe.penalties=1", "--data.per_domain=12", "--selection.rule=last_step", "--optimizer.name=sgd"]
     flags += ["--optimizer.lr=1e-4", "--optimizer.warmup_steps=0"]
-    assert probe("solved", *flags).json
+    assert probe("solved", flags[0]).json
     assert probe("still", *flags, "--algorithm=sd", "--algorithm.args.weight=0").json
     assert probe("moved", *flags, "--algorithm=sd", "--algorithm.args.weight=0.1").json
     solved, still, moved = (head(tmp_path / name) for name in ("solved", "still", "moved"))
@@ -76,7 +76,11 @@ def test_steps_minimise_the_probes_own_objective(probe, tmp_path):
     ("flag", "named"),
     [
         ("--model.adversary.weight=0.1", "model.adversary.weight"),
-        ("--model.sr.enabled=true", "model.probe.views"),
+        ("--model.sr.enabled=true", "model.sr"),
+        ("--model.probe.views=2", "--model.probe.views"),
+        ("--optimizer.lr=0.1", "optimizer.lr would do nothing"),
+        ("--data.augment.flip=0.5", "data.augment.flip would do nothing"),
+        ("--config=strong_augment", "would do nothing"),
         ("--data.augment.fourier=0.5", "data.augment.fourier"),
         ("--algorithm=miro", "only the pooled features"),
         ("--data.size=40", "multiple of 16, such as 48"),

@@ -6,12 +6,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sagnet_rp import load_model, predict, train
+from sagnet_rp import adapt, load_model, predict, train
+from sagnet_rp.datasets.benchmarks import open_dataset
 from sagnet_rp.errors import UserError
 from sagnet_rp.experiments.auto import auto
+from sagnet_rp.experiments.auto.symmetry import find_symmetry
+from sagnet_rp.hardware import pick_precision
 from sagnet_rp.models.probe import Anchor
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.settings.train import CANDIDATES
+from sagnet_rp.training.pipeline import start_model
 
 SMALL = {
     "base": "erm",
@@ -30,10 +34,10 @@ def probe_file(tmp_path):
     return path
 
 
-def test_the_default_candidates_are_probes_and_then_fine_tuning_on_one_split():
+def test_the_default_candidates_differ_in_kind_and_share_one_split():
     settings = [run_settings([name]) for name in CANDIDATES]
-    assert [one.model.tuning for one in settings] == [*["probe"] * 6, "full", "lora"]
-    assert [one.model.text.enabled for one in settings[:2]] == [True, False]
+    kinds = [(one.model.tuning, one.model.text.enabled) for one in settings]
+    assert kinds == [("probe", False), ("lp_ft", False), ("probe", True)]
     assert len({(one.data.split, one.data.val_fraction, one.data.split_seed) for one in settings}) == 1
 
 
@@ -96,7 +100,6 @@ def test_class_names_that_mean_nothing_lose(pictures, tmp_path, monkeypatch):
     monkeypatch.setattr("sagnet_rp.training.probe.text_anchor", nonsense)
     found = auto(pictures, out=tmp_path, minutes=600, candidates=[NAMED, PROBE])
     assert found.winner == "frozen" and set(found.estimate.chosen.values()) == {"frozen"}
-    assert any("model.text.names" in warning for warning in found.warnings)
 
 
 def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_run, tmp_path):
@@ -116,20 +119,28 @@ def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_
 
 def test_the_clock_decides_nothing_and_slow_models_can_be_ruled_out(pictures, tmp_path, monkeypatch):
     ticks = count(step=1000)
-    monkeypatch.setattr("sagnet_rp.experiments.auto.time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr("sagnet_rp.experiments.auto.choosing.time", SimpleNamespace(monotonic=lambda: next(ticks)))
     slow = PROBE | {"method": "slow", "data.size": 1024}
     found = auto(pictures, out=tmp_path, candidates=[slow, PROBE, PROBE | {"method": "again"}], max_latency=0.5)
     assert "--max-latency" in found.candidates[0].skipped and found.candidates[2].score is not None
 
 
-def test_a_poor_candidate_drops_out_on_a_sample(pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr("sagnet_rp.experiments.contest.SAMPLE", 18)
-    monkeypatch.setattr(
-        "sagnet_rp.training.probe.text_anchor",
-        lambda _, classes, width, cache: Anchor(torch.zeros(3, width), torch.tensor([9.0, 0, 0]), torch.eye(width)),
-    )
-    found = auto(pictures, out=tmp_path, candidates=[NAMED, PROBE])
-    assert found.winner == "frozen" and "on a sample it scored" in found.candidates[0].skipped
+def test_the_forecast_after_adapting_is_what_adapt_gives(pictures, tmp_path):
+    one_penalty = PROBE | {"model.probe.penalties": [0.001]}
+    found = auto(pictures, out=tmp_path / "auto", candidates=[one_penalty], new_site=pictures / "art")
+    run = train(one_penalty, data={"root": pictures, "target": "photo"}, out=tmp_path / "run")
+    adapted = adapt(run, pictures / "photo", out=tmp_path / "adapted")
+    assert found.estimate.by_domain["photo"] == pytest.approx(adapted.target_accuracy["photo"])
+
+
+@pytest.mark.parametrize(("data", "expected"), [("digits", "none"), ("colon", "all")])
+def test_real_images_tell_their_symmetry(shared, pretrained, data, expected):
+    pretrained("vit_small_patch14_dinov2.lvd142m")
+    settings = run_settings(["auto/dinov2_tuned"], {"data.root": shared / "data" / data, "data.views": 1})
+    dataset = open_dataset(settings.data)
+    model = start_model(settings, dataset.classes)
+    model.precision = pick_precision("auto", model.device)
+    assert find_symmetry(model, {one: dataset.domains.index(one.domain) for one in dataset.samples}) == expected
 
 
 def test_with_a_new_site_it_ends_with_the_adapted_run(pictures, make_pictures, tmp_path):

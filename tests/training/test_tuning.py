@@ -21,6 +21,7 @@ def train(cli, tiny, vit, tmp_path):
 
     def run(out, overlay, *flags):
         fast = ["--optimizer.lr=0.01", "--optimizer.warmup_steps=0", "--selection.rule=last_step"]
+        fast = [] if overlay == "probe" else fast
         assert cli("train", "-c", overlay, tiny, *vit, *fast, *flags, "--out", tmp_path / out, "--json").json
         return load_model(tmp_path / out).backbone.state_dict()
 
@@ -34,7 +35,7 @@ def build(tiny, vit_file):
         plan = RunPlan.make(run_settings([*configs, tiny], weights | settings))
         model, (*earlier, last) = start_model(plan.settings, plan.split.classes), stages_of(plan, lambda: None)
         for stage in earlier:
-            model = stage(model, plan.split)
+            model, _ = stage(model, plan.split)
         return last.module_for(model, plan.split)
 
     return module

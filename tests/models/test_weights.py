@@ -82,8 +82,17 @@ def test_a_run_passes_its_classifier_on_by_class_name(cli, tiny_run, tmp_path, g
 @pytest.mark.parametrize("overlay", ["erm", "probe"])
 def test_training_continues_from_a_run_with_a_new_class(cli, tiny, tiny_run, make_pictures, tmp_path, overlay):
     root = make_pictures(tmp_path / "data", classes=("cat", "dog", "owl", "ant"))
-    held = ["--optimizer.lr=1e-9", "--model.probe.penalties=1e9", "--data.root", root, "--out", tmp_path / "run"]
+    held = ["--optimizer.lr=1e-9" if overlay == "erm" else "--model.probe.penalties=1e9"]
+    held += ["--data.root", root, "--out", tmp_path / "run"]
     result = cli("train", "-c", overlay, tiny, "--model.weights", tiny_run, *held, "--json").json
     assert result["classes"] == ["ant", "cat", "dog", "owl"] and "weights" in result["inputs"]
     before, after = (load_model(run).backbone.fc.weight for run in (tiny_run, tmp_path / "run"))
     torch.testing.assert_close(after[1:], before, atol=1e-4, rtol=0)
+
+
+def test_a_bare_files_classifier_is_kept_if_it_fits(tiny_run, tmp_path):
+    weights = load_model(tiny_run).weights()
+    torch.save(weights, tmp_path / "bare.pth")
+    settings = ModelSettings(backbone="test_resnet", weights=str(tmp_path / "bare.pth"))
+    torch.testing.assert_close(start_backbone(settings, "abc", 32).backbone.state_dict(), weights)
+    assert not start_backbone(settings, "abcd", 32).kept

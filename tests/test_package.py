@@ -10,7 +10,7 @@ import pytest
 from sagnet_rp.cli.main import COMMANDS
 from sagnet_rp.settings.loading import shipped_configs
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[1]
 
 
 def python(*argv, **options):

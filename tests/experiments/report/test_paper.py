@@ -51,11 +51,18 @@ def test_domainbeds_oracle_chooses_on_the_fifth_that_is_not_scored(write, report
     assert "Mine (Oracle selection.)" in report("--selection=oracle", "--format=latex", "--caption=Mine").out
 
 
+def uncalibrated(result):
+    return {
+        name: {k: v for k, v in own.items() if k != "calibration_error"}
+        for name, own in result["target_scores"].items()
+    }
+
+
 def test_a_run_on_domainbeds_split_scores_its_last_step_too(cli, tiny, tmp_path):
     flags = ["train", "-c", "erm", tiny, "--data.split=domainbed", "--optimizer.lr=0.5", "--json"]
     chosen = cli(*flags, "--out", tmp_path / "a").json
     last = cli(*flags, "--selection.rule=last_step", "--out", tmp_path / "b").json
-    assert chosen["last_step"] == last["last_step"] and last["last_step"]["target"] == last["target_scores"]
+    assert chosen["last_step"] == last["last_step"] and last["last_step"]["target"] == uncalibrated(last)
     assert chosen["target_images"] == {"sketch": 17} and chosen["last_step"]["aside"]["sketch"]["accuracy"] * 4 % 1 == 0
     assert json.loads((tmp_path / "a/result.json").read_text())["dataset"].startswith("pictures")
 
@@ -81,7 +88,7 @@ def test_a_search_on_domainbeds_split_scores_every_validated_step(cli, tiny, tmp
     (marks := tmp_path / "marks.yaml").write_text("sweep: {grid: [optimizer.lr]}")
     found = cli(*flags[:4], marks, *flags[4:], "--trainer.max_steps=6", "--out", tmp_path / "a").json
     shorter = {str(n): cli(*flags, f"--trainer.max_steps={n}", "--out", tmp_path / str(n)).json for n in (2, 4, 6)}
-    assert found["steps"] == {step: run["target_scores"] for step, run in shorter.items()}
+    assert found["steps"] == {step: uncalibrated(run) for step, run in shorter.items()}
     assert len({str(scores) for scores in found["steps"].values()}) > 1
     assert not shorter["6"]["steps"] and not (tmp_path / "a/checkpoints/steps").exists()
 

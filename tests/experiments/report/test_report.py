@@ -130,7 +130,7 @@ def test_differences_by_domain_are_corrected_for_their_number(write, report):
 
 
 def test_the_domains_shown_are_those_asked_for(write, report):
-    for seed in range(2):
+    for seed in range(3):
         write("erm", "sketch", seed, 0.5 + seed / 10)
         write("mine", "sketch", seed, 0.6 + seed / 5)
     (table,) = report("--baseline=erm", "--json").json["tables"]
@@ -138,7 +138,7 @@ def test_the_domains_shown_are_those_asked_for(write, report):
     assert "The mean is over 1 of the 4 domains." in table["notes"]
     text = report("--targets", "photo", "sketch", "--published", "--format=markdown").out
     assert (
-        "| erm | missing | 55.0 ± 7.1 | missing | 2 |" in text and "| ERM (published) | 95.37 | 68.43 | 81.90 |" in text
+        "| erm | missing | 60.0 ± 10.0 | missing | 3 |" in text and "| ERM (published) | 95.37 | 68.43 | 81.90 |" in text
     )
 
 
@@ -244,7 +244,7 @@ def test_published_figures_as_a_spreadsheet_saves_them(write, report, tmp_path):
     path = tmp_path / "p.csv"
     path.write_text("\ufeff\nMethod;Art_Painting;Cartoon;Photo;Sketch;Avg\r\nMine;84,7 ± 0,4;80,8;-;79 %;85,5\r\n")
     assert (
-        "| Mine (published) | 84.7 ± 0.4 | 80.8 | - | 79.0 | 85.5 |"
+        "| Mine (published) | 84.7 (0.4) | 80.8 | - | 79.0 | 85.5 |"
         in report("--published", path, "--format=markdown").out
     )
     for figure, message in ("nan", "line 2: 'nan' under 'mean'"), ("0.85", "per cent"):

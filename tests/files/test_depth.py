@@ -74,7 +74,7 @@ def test_heic_is_read_and_other_images_are_counted(cli, make_pictures, tiny_run,
     assert np.abs(np.array(read_image(folder / "IMG_1.HEIC"), int) - (200, 30, 30)).max() < 5
     found = cli("data", "check", tmp_path / "data", "--sheet", tmp_path / "s.png", "--json").json
     labelled = cli("predict", tiny_run, folder, "--json")
-    assert found["counts"]["art"]["cat"] == len(labelled.json["predictions"]) == 8
+    assert found["counts"]["art"]["cat"] == len(json.loads(labelled.out)["predictions"]) == 8
     assert "2 in all" in json.dumps(found["warnings"]) and "2 in all" in labelled.err
 
 
