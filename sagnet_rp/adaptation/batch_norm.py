@@ -15,19 +15,19 @@ from sagnet_rp.hardware import exact_float32
 from sagnet_rp.models.classifier import Classifier, evaluation_mode
 
 TRAINING_IMAGES = 16  # the statistics of training count for this many of the site's (Schneider et al. 2020)
-EARLY = 0.25  # the share of the layers whose statistics are mostly of style
+EARLY = 0.5  # the share of the layers whose statistics are mostly of style
 
 
 def site_shares(model: Classifier, images: int, mix: Tensor, is_known: bool) -> dict[nn.Module, float]:
     """Return the share that a site's statistics may have in each layer, given its `mix` of classes.
 
-    The statistics of one class describe that class and not the site, and the more so the deeper the layer. So each
-    layer but the first moves only as far as the mix is even. Where the mix is the model's guess, late layers stay.
+    The statistics of one class describe that class and not the site, and the more so the deeper the layer. So a layer
+    moves only as far as the mix is even, and the first most readily. Where the mix is a guess, late layers stay.
     """
     layers = model.batch_norms()
     layers = layers if is_known else layers[: math.ceil(EARLY * len(layers))]
     share = images / (images + TRAINING_IMAGES)
-    return {layer: share * (evenness(mix) if depth else 1) for depth, layer in enumerate(layers)}
+    return {layer: share * evenness(mix) ** (2 if depth else 0.5) for depth, layer in enumerate(layers)}
 
 
 def shuffled(samples: Sequence[Sample]) -> list[Sample]:

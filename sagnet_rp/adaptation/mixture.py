@@ -145,7 +145,7 @@ def effective_classes(mix: Tensor) -> float:
 
 def evenness(mix: Tensor) -> float:
     """Return 0 for a mix of one class, and 1 for one with all classes alike."""
-    return (effective_classes(mix) - 1) / (len(mix) - 1)
+    return max(0.0, effective_classes(mix) - 1) / (len(mix) - 1)
 
 
 def assign(logits: Tensor, shares: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ FURTHER_CORE = 0.8  # what each core after the first adds
 READING = 2e-3  # seconds an image
 GPU_STEP = 0.03  # seconds, which a step takes on a GPU however small its batch is
 TRAINING = 3.3  # forward passes an image, with its augmentation
-STARTING = 4  # seconds to load a model, and to save it
+STARTING = 2  # seconds to load a model, and to save it
 
 
 @cache

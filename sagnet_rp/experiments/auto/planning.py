@@ -14,7 +14,7 @@ from sagnet_rp.settings.train import TrainSettings
 VIEWS, TUNED = "dinov2_views", "dinov2_tuned"
 """The shipped candidates whose settings follow from the images and from the time."""
 FEWEST_IMAGES = 300
-PREPARING = 40  # seconds to check the data and find its symmetry
+PREPARING = 20  # seconds to check the data and find its symmetry
 FROZEN_SHARE = 0.25  # of the time, which passes through frozen backbones may take
 MOST_EPOCHS = 60
 ZOOM_WITH_UPRIGHT = (0.65, 1.3)
@@ -32,7 +32,10 @@ EFFORTS = [
     Effort(84, 100, 16),
     Effort(84, 150, 16),
     Effort(84, 200, 16),
+    Effort(84, 250, 16),
     Effort(84, 300, 16),
+    Effort(84, 350, 16),
+    Effort(84, 400, 16),
     Effort(84, 500, 16),
     Effort(112, 500, 16),
     Effort(112, 1000, 16),

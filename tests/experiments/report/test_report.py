@@ -138,7 +138,8 @@ def test_the_domains_shown_are_those_asked_for(write, report):
     assert "The mean is over 1 of the 4 domains." in table["notes"]
     text = report("--targets", "photo", "sketch", "--published", "--format=markdown").out
     assert (
-        "| erm | missing | 60.0 ± 10.0 | missing | 3 |" in text and "| ERM (published) | 95.37 | 68.43 | 81.90 |" in text
+        "| erm | missing | 60.0 ± 10.0 | missing | 3 |" in text
+        and "| ERM (published) | 95.37 | 68.43 | 81.90 |" in text
     )
 
 
