@@ -70,7 +70,8 @@ class _RunningBlend:
 
     def __init__(self, layer: Any, share: float) -> None:
         self.share = share
-        self.mean, self.variance = layer.running_mean.clone(), layer.running_var.clone()
+        self.mean = layer.running_mean.clone()
+        self.variance = layer.running_var.clone()
         self.count = 0
         self.sums = torch.zeros(2, len(self.mean), dtype=torch.float64)
 

@@ -61,7 +61,8 @@ def fit_to_site(
 
     `labels` is -1 for an image without one. `shares` are those of the classes at the site, if they are known.
     """
-    site, classes = SiteFeatures.of(views, labels), len(head.bias)
+    site = SiteFeatures.of(views, labels)
+    classes = len(head.bias)
     prior = sources or implied_statistics(head, site)
     spread = head.spread_at(prior.means)
     head = head.scaled(1 / spread)
@@ -123,7 +124,8 @@ class Move:
         A handful of images cannot show the whole offset either.
         """
         weights = weights / weights.sum()
-        start, end = weights @ means, weights @ site_means
+        start = weights @ means
+        end = weights @ site_means
         measure = weights[:, None] * (directions - weights @ directions)
         held = rigidity * ((means - means.mean(0)) * directions).sum(1).mean().clamp_min(1e-12)
         scale = (((site_means - end) * measure).sum() + held) / (((means - start) * measure).sum() + held)
@@ -163,7 +165,8 @@ def implied_statistics(head: Head, site: SiteFeatures) -> ClassStatistics:
     The covariance S is the site's, within the head's own answers. The means are then m_k = c + t S w_k. The scale t
     gives the site's images their mean margin, and the centre c is the site's, moved until the biases agree.
     """
-    weight, bias = head.weight - head.weight.mean(0), head.bias - head.bias.mean()
+    weight = head.weight - head.weight.mean(0)
+    bias = head.bias - head.bias.mean()
     logits = Head(weight, bias)(site.features)
     answers = one_hot(logits.argmax(1), len(bias)).to(logits)
     covariance = site.covariance_within(answers, answers.T @ site.features / answers.sum(0).clamp_min(1)[:, None])

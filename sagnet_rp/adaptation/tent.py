@@ -37,7 +37,8 @@ class Tent(Stage):
         model.eval().requires_grad_(False)
         layers.train().requires_grad_()
 
-        samples, optimizer = shuffled(split.unlabelled), torch.optim.Adam(parameters, self.rate)
+        samples = shuffled(split.unlabelled)
+        optimizer = torch.optim.Adam(parameters, self.rate)
         entropies = []
         for images in model.batches(samples, self.batch_size):
             if len(images) > 1:  # one image has no batch statistics

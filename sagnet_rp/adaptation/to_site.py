@@ -89,7 +89,8 @@ class Adapt(Stage):
 
         keys = [*contents_of([sample.path for sample in table.samples]), *lost]
         taught = {key: row.clone() for key, row, label in zip(keys, views, labels.tolist(), strict=True) if label >= 0}
-        model.statistics, model.unadapted = statistics, replace(start, site=self.site, taught=taught)
+        model.statistics = statistics
+        model.unadapted = replace(start, site=self.site, taught=taught)
         after = replace(table, logits=head(table.features))
         changed = int((before.predicted != after.predicted).sum())
         used = start.statistics is not None, shares is not None
@@ -104,7 +105,8 @@ class Adapt(Stage):
         keys = contents_of([sample.path for sample in samples])
         by_content = {key or sample.path: sample for key, sample in zip(keys, samples, strict=True)}
         found = inspect_images(model, [by_content[key] for key in sorted(by_content)], "Labelling")
-        left_out, is_usable = list(found.errors), []
+        left_out = list(found.errors)
+        is_usable = []
         for sample, kind in zip(found.table.samples, found.unfamiliar(self.calibration), strict=True):
             is_usable.append(kind is None or bool(sample.label))
             if not is_usable[-1]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from sagnet_rp.layers.sources import sources_of
 from sagnet_rp.settings.plugins import Range
 
 
@@ -158,8 +159,12 @@ class Algorithm(nn.Module):
     version: ClassVar[int] = 1
     """A shipped class raises this when its results change. A user's class is known by a hash of its source."""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        sources_of(cls, Algorithm)
+
     def forward(self, batch: Batch, network: Network) -> Mapping[str, Tensor]:
-        """Scalars by name. TensorBoard shows each as `loss/NAME`."""
+        """Return scalars by name. TensorBoard shows each as `loss/NAME`."""
         raise NotImplementedError
 
     def after_step(self, parameters: Sequence[nn.Parameter], step: int) -> None:
@@ -170,7 +175,7 @@ class Algorithm(nn.Module):
         return False
 
     def rate_share(self, step: int, steps: int) -> float:
-        """What the learning rate is multiplied by at this step."""
+        """Return what the learning rate is multiplied by at this step."""
         return 1.0
 
 

@@ -267,8 +267,8 @@ def plot_domain_gap(panels: Sequence[GapPanel], formula: str, projection: str) -
     figure = new_figure(2 * side + 2.6, side * len(panels))
     for panel, row in zip(panels, figure.subfigures(len(panels), squeeze=False)[:, 0], strict=True):
         row.suptitle(plain(panel.title))
-        heat, scatter = row.subplots(1, 2)
-        _heat_map(heat, panel, formula)
+        distances_axes, scatter = row.subplots(1, 2)
+        _heat_map(distances_axes, panel, formula)
         _scatter(scatter, panel.points)
         scatter.set_title(f"Features by domain ({projection})", fontsize=10)
     return figure

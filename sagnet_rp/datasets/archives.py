@@ -30,7 +30,8 @@ ENCRYPTED, UTF_8 = 0x1, 0x800  # a zip member's flags
 class Destination:
     def __init__(self, file: Path, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.file, self.folder = file, real_path(folder)
+        self.file = file
+        self.folder = real_path(folder)
         self.allowed = max(ALWAYS_ALLOWED, GROWTH * file.stat().st_size)
         self.free = shutil.disk_usage(folder).free
         self.bytes = self.files = 0
@@ -48,15 +49,16 @@ class Destination:
             raise UserError(f"{self.file} unpacks to more than the {self.free / 1e9:.1f} GB that the disk has free")
 
     def place(self, name: str) -> Path:
-        """Where a member goes. The folders above it are made."""
-        written, path = PurePosixPath(name.replace("\\", "/")), self.folder / name
+        """Return where a member goes, and make the folders above it."""
+        written = PurePosixPath(name.replace("\\", "/"))
+        path = self.folder / name
         if written.is_absolute() or ".." in written.parts or not real_path(path).is_relative_to(self.folder):
             raise UserError(f"{self.file}: refused, since {name!r} would land outside the folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def check_links(self) -> None:
-        """At the end, since a later link can change where an earlier one leads."""
+        """Refuse links that lead outside. It runs at the end, since a later link can redirect an earlier one."""
         for link in filter(Path.is_symlink, self.folder.rglob("*")):
             if link.readlink().is_absolute() or not real_path(link).is_relative_to(self.folder):
                 name = link.relative_to(self.folder)
@@ -83,7 +85,7 @@ def unpack(file: Path, folder: Path, classes: Sequence[str] = ()) -> None:
 
 
 def _unpack_parquet(file: Path, destination: Destination, classes: Sequence[str]) -> None:
-    """Rows of `image` (bytes and path), `domain` and `label` become `<domain>/<label>/<path>`."""
+    """Write the rows of `image` (bytes and path), `domain` and `label` to `<domain>/<label>/<path>`."""
     table = pyarrow.parquet.ParquetFile(pyarrow.OSFile(os.fsencode(file)))  # by name, pyarrow takes only UTF-8
     columns = ["image", "domain", "label"]
     if missing := [name for name in columns if name not in table.schema_arrow.names]:
@@ -101,7 +103,7 @@ def _unpack_parquet(file: Path, destination: Destination, classes: Sequence[str]
 
 
 def _category_names(table: pyarrow.parquet.ParquetFile) -> dict[str, dict[int, str]]:
-    """The names that Hugging Face stores for integer columns."""
+    """Return the names that Hugging Face stores for integer columns."""
     stored = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     features = stored.get("info", {}).get("features", {})
     return {column: dict(enumerate(about["names"])) for column, about in features.items() if "names" in about}
@@ -118,7 +120,7 @@ def _file_name(image: dict[str, Any], file: Path) -> PurePosixPath:
 
 
 def _write_new(path: Path, content: bytes) -> None:
-    """Two different images of one name are both kept."""
+    """Write an image, under another name if a different one has this name already."""
     if path.exists():
         path = path.with_stem(f"{path.stem}-{hashlib.sha256(content).hexdigest()[:12]}")
     path.write_bytes(content)
@@ -140,7 +142,7 @@ def unpack_zip(file: Path, destination: Destination) -> None:
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 without saying so, which would otherwise be read as a DOS code page."""
+    """Return a member's name. macOS and Linux write UTF-8 without saying so, which zipfile takes for DOS text."""
     try:
         return member.filename if member.flag_bits & UTF_8 else member.filename.encode("cp437").decode()
     except UnicodeError:
@@ -148,32 +150,26 @@ def _zip_name(member: zipfile.ZipInfo) -> str:
 
 
 def unpack_tar(file: Path, destination: Destination) -> None:
-    """Owners, modes and device files are dropped. tarfile's own filter for that came only with Python 3.11.4."""
+    """Unpack through tarfile's `data` filter, which refuses paths and links that lead outside, and drops owners."""
     with tarfile.open(file) as tar:
         for member in track(iter(tar.next, None), f"Unpacking {file.name}"):
             destination.expect(member.size, 1)
-            place = destination.place(member.name)
-            if member.isdir():
-                place.mkdir(exist_ok=True)
-            elif member.issym():
-                place.unlink(missing_ok=True)
-                place.symlink_to(member.linkname)
-            elif member.islnk():
-                if not (original := destination.place(member.linkname)).is_file():
-                    raise tarfile.ReadError(f"{member.name} links to a file that it lacks")
-                if original != place:
-                    place.unlink(missing_ok=True)
-                    place.hardlink_to(original)
-            elif source := tar.extractfile(member):
-                place.unlink(missing_ok=True)  # it may be a link, whose original must stay as it is
-                with place.open("wb") as output:
-                    shutil.copyfileobj(source, output)
+            if member.isdev():
+                continue
+            if not member.isdir():
+                destination.place(member.name).unlink(missing_ok=True)  # it may be a link, whose original must stay
+            try:
+                tar.extract(member, destination.folder, set_attrs=False, filter="data")
+            except tarfile.FilterError:
+                raise UserError(f"{file}: refused, since {member.name!r} leads outside the folder") from None
+            except KeyError:
+                raise tarfile.ReadError(f"{member.name} links to a file that it lacks") from None
         _require_end(tar, destination)
     destination.check_links()
 
 
 def _require_end(tar: tarfile.TarFile, destination: Destination) -> None:
-    """tarfile takes a cut or garbled header for the end, and checks gzip's sum only when it is read that far."""
+    """Refuse a tar that is not whole. tarfile takes a cut header for the end, and may never reach gzip's sum."""
     stream = tar.fileobj
     stream.seek(tar.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

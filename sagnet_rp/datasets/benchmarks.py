@@ -54,7 +54,7 @@ DOMAIN = "imagenet"
 
 
 def open_dataset(settings: DataSettings) -> Dataset:
-    """The dataset that these settings mean, ready to split. Says how it was read."""
+    """Return the dataset that these settings mean, ready to split, and tell the user how it was read."""
     dataset = read_dataset(settings)
     for line in filter(None, [dataset.layout, *dataset.warnings]):
         notice(line)
@@ -62,7 +62,7 @@ def open_dataset(settings: DataSettings) -> Dataset:
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
-    """The dataset at `root`; without one, the named dataset, generated or downloaded on first use."""
+    """Return the dataset at `root`, or else the named one, which is generated or downloaded on first use."""
     if settings.classes:
         names = Dataset(Path(os.devnull), [])
         names.classes = sorted({*map(plain_name, settings.classes)})
@@ -82,7 +82,7 @@ def read_dataset(settings: DataSettings) -> Dataset:
 
 
 def fetch(name: str, folder: Path | None = None, files: Sequence[Path] = ()) -> Path:
-    """The folder of dataset `name`, made from local `files` or else by download. It appears whole or not at all."""
+    """Return the folder of a dataset, made from local `files` or else by download. It appears whole or not at all."""
     if not files and name not in BUILDERS:
         raise UserError(f"no download for {name!r}; choose from {', '.join(BUILDERS)}, or give a file with --from")
     if missing := [file for file in files if not file.is_file()]:
@@ -107,7 +107,7 @@ def _unpack_all(folder: Path, files: Sequence[Path], downloads: Path) -> None:
 
 
 def _pacs(folder: Path, files: Sequence[Path], downloads: Path) -> None:
-    """Archives are taken as they are. The Parquet file has no split lists, so those are fetched."""
+    """Unpack PACS. Archives are taken as they are, and the Parquet file gets the split lists that it lacks."""
     files = files or _from_hub(PACS, downloads, PACS_REVISION, PACS_SHA256)
     for file in files:
         unpack(file, folder / "kfold" if file.suffix == ".parquet" else folder, PACS_CLASSES)
@@ -122,10 +122,11 @@ def _office_home(folder: Path, files: Sequence[Path], downloads: Path) -> None:
 
 
 def _from_hub(repository: str, downloads: Path, revision: str = "main", sha256: str | None = None) -> list[Path]:
-    """The Parquet files of a Hugging Face dataset's train split, checked against `sha256` or the hub's own."""
+    """Download the Parquet files of a Hugging Face dataset's train split, checked against `sha256` or the hub's."""
     from huggingface_hub import HfApi
 
-    hub, files = HfApi(), []
+    hub = HfApi()
+    files = []
     where: dict[str, Any] = {"repo_type": "dataset", "revision": revision}
     try:
         entry: Any
@@ -146,7 +147,7 @@ def _from_hub(repository: str, downloads: Path, revision: str = "main", sha256: 
 
 
 def _cue_conflict(folder: Path, files: Sequence[Path], downloads: Path) -> None:
-    """Of the study's repository only the stimuli are kept."""
+    """Unpack the stimuli, and nothing else of the study's repository."""
     archives = files or [download(f"{GITHUB}/{STIMULI_ARCHIVE}", downloads / "texture-vs-shape.zip")]
     with TemporaryDirectory(dir=downloads) as scratch:
         try:
@@ -195,7 +196,7 @@ CATEGORIES: dict[str, tuple[int, ...]] = {
 
 @cache
 def synsets() -> tuple[str, ...]:
-    """The WordNet names of the 1,000 classes, such as `n02691156`, in the order of a classifier's outputs."""
+    """Return the WordNet names of the 1,000 classes, such as `n02691156`, in the order of a classifier's outputs."""
     from timm.data import ImageNetInfo  # takes seconds, which reading the table above should not
 
     return tuple(ImageNetInfo().label_names())
@@ -206,7 +207,7 @@ def category_of_synset() -> dict[str, str]:
 
 
 def read_imagenet16(root: Path | None) -> Dataset:
-    """The 16 categories of a folder with `train/<synset>/*`, as one domain. `val/<synset>/*` validates, if present."""
+    """Return the 16 categories of `train/<synset>/*` as one domain. `val/<synset>/*` validates, if it is there."""
     if root is None:
         raise UserError("ImageNet cannot be downloaded: give --data.root, a folder that holds train/<synset>/*")
     if not root.is_dir():

@@ -125,7 +125,8 @@ def _duplicate(
     sides_by_pixels = defaultdict(set)
     for sample, side in side_of.items():
         sides_by_pixels[images[sample].pixels].add(side)
-    leaks, across_domains = len({*side_of.values()}) > 1, len({sample.domain for sample in side_of}) > 1
+    leaks = len({*side_of.values()}) > 1
+    across_domains = len({sample.domain for sample in side_of}) > 1
     return Duplicate(
         files=[sample.key for sample in same],
         roles=[role_of.get(sample, "unused" if sample.label else "unlabelled") for sample in same],
@@ -137,7 +138,7 @@ def _duplicate(
 
 
 def _draw_sheet(dataset: Dataset, readable: list[Sample], read: Callable[[Sample], Image.Image], path: Path) -> None:
-    """One image of each domain and class. Of many, it shows an even selection."""
+    """Draw one image of each domain and class. Of many, it shows an even selection."""
     domains, classes = (names[:: -(-len(names) // SHEET_CELLS)] for names in (dataset.domains, dataset.classes))
     chosen = {(s.domain, s.label): s for s in reversed(readable) if s.label in classes and s.domain in domains}
     cells = {key: np.asarray(_tile(read(sample))) for key, sample in chosen.items()}
@@ -151,7 +152,7 @@ def _tile(image: Image.Image) -> Image.Image:
 
 
 def dim_domains(brightest: dict[Sample, int]) -> Iterator[str]:
-    """`brightest` is 0 for all but 16-bit images that are read without a range."""
+    """Yield warnings of domains that are read nearly black. `brightest` is 0 unless a deep image has no range."""
     by_domain = {sample.domain: brightest[sample] for sample in sorted(brightest, key=brightest.__getitem__)}
     for domain, value in sorted(by_domain.items()):
         if 0 < 4 * value <= WHITE:

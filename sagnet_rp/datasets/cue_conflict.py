@@ -38,7 +38,7 @@ class Stimulus(NamedTuple):
 
 
 def parse_stimulus(path: Path) -> Stimulus | None:
-    """What a file's name says, or None if it gives no shape and texture."""
+    """Return the shape and the texture that a file's name gives, or None if it gives none."""
     name = NAME.fullmatch(canonical(path.name).lower())
     if name is None:
         return None
@@ -47,7 +47,7 @@ def parse_stimulus(path: Path) -> Stimulus | None:
 
 
 def find_stimuli(folder: Path | None) -> list[Stimulus]:
-    """The images below `folder`. None is the published set, downloaded on first use, and `demo` the demo's."""
+    """Return the images below `folder`. None means the published set, and `demo` the demo's."""
     if folder is None:
         folder = fetch("cue_conflict")
     elif folder == Path("demo") and not folder.exists():
@@ -82,7 +82,7 @@ class Decisions:
 
 
 def read_decisions(file: Path) -> list[Decisions]:
-    """Subjects named `subject-NN` are people, and are pooled. Any other subject is a network, and stands alone."""
+    """Return a file's decisions by observer. People, named `subject-NN`, are pooled, and each network stands alone."""
     observers: dict[tuple[str | None, str, int | None], Decisions] = {}
     problems = []
     for line, cells in read_csv(file, REQUIRED, "It is no CSV of decisions", whole_rows=True).rows:
@@ -90,7 +90,8 @@ def read_decisions(file: Path) -> list[Decisions]:
         if stimulus is None:
             problems.append(f"line {line}: imagename {cells['imagename']!r} with category {cells['category']!r}")
             continue
-        subject, size = cells.get("subj") or file.stem, cells.get("size", "")
+        subject = cells.get("subj") or file.stem
+        size = cells.get("size", "")
         network = None if PERSON.fullmatch(subject) else subject
         key = network, cells.get("readout") or "recorded", int(size) if size.isdecimal() else None
         decisions = observers.setdefault(key, Decisions(*key))
@@ -108,13 +109,13 @@ def read_decisions(file: Path) -> list[Decisions]:
 def decision_rows(
     subject: str, stimuli: Sequence[Stimulus], answers: Sequence[str], readout: str, size: int | None
 ) -> Iterator[tuple[object, ...]]:
-    """Rows under `HEADER`."""
+    """Return an observer's decisions as rows under `HEADER`."""
     for trial, (stimulus, answer) in enumerate(zip(stimuli, answers, strict=True), start=1):
         yield subject, 1, trial, "NaN", answer, stimulus.shape, 0, stimulus.path.name, readout, size
 
 
 def _report_unknown_answers(file: Path, observers: Sequence[Decisions]) -> None:
-    """An answer such as `tabby` or `cat.` follows neither cue, which would otherwise change the figures unseen."""
+    """Tell the user of answers such as `tabby`, which follow neither cue and would change the figures unseen."""
     named = {name for each in observers for item in each.stimuli for name in (item.shape, item.texture)}
     answers = Counter(answer for each in observers for answer in each.answers)
     known = {*CATEGORIES, *named, *NO_ANSWER}
@@ -123,7 +124,7 @@ def _report_unknown_answers(file: Path, observers: Sequence[Decisions]) -> None:
 
 
 def _stimulus(name: str, shape: str) -> Stimulus | None:
-    """The study puts the trial before the file's name: `0002_s5n_s01_0_bird_00_bird2-clock3.png`."""
+    """Return a row's stimulus. The study puts the trial before its name: `0002_s5n_s01_0_bird_00_bird2-clock3.png`."""
     tails = (name[start.end() :] for start in re.finditer(r"^|[_/\\]", name))
     candidates = (parse_stimulus(Path(tail)) for tail in tails)
     return next((stimulus for stimulus in candidates if stimulus and stimulus.shape == shape), None)

@@ -36,7 +36,7 @@ OWN_TEST = " (test)"
 
 
 def role_of(folder: str) -> Role | None:
-    """Of a name such as `Training`, `test_set` or `seg_train`."""
+    """Return the part of a split that a folder's name means, as `Training`, `test_set` and `seg_train` do."""
     words = [word for word in re.split(r"[\W_]+", folder.lower()) if word not in ("", "set", "data", "images", "seg")]
     return ROLES.get(words[0].removesuffix("set")) if len(words) == 1 else None
 
@@ -52,7 +52,7 @@ def group_key(name: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """A domain's or class's name as text that any file can hold: a byte that is not UTF-8 is spelled as `\\xe9`."""
+    """Return a name as text that any file can hold. A byte that is not UTF-8 is spelled as `\\xe9`."""
     return canonical(name.encode(errors="surrogateescape").decode(errors="backslashreplace")).strip() or name
 
 
@@ -162,7 +162,7 @@ class Dataset:
 
 
 def lookalikes(dataset: Dataset) -> Iterator[str]:
-    """Names that differ only by spaces or punctuation, as `t-shirt` and `T shirt` do."""
+    """Return the names that differ only by spaces or punctuation, as `t-shirt` and `T shirt` do."""
     for names in (dataset.classes, dataset.domains):
         spellings = defaultdict(list)
         for name in names:

@@ -46,12 +46,12 @@ TEXTURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 def demo_root() -> Path:
-    """The demo's `<style>/<shape>/*` folder, generated on first use."""
+    """Return the demo's `<style>/<shape>/*` folder, which is generated on first use."""
     return _generated() / "styles"
 
 
 def demo_stimuli() -> Path:
-    """The demo's cue-conflict images, as `<shape>/<shape><n>-<texture><m>.png`."""
+    """Return the folder of the demo's cue-conflict images, as `<shape>/<shape><n>-<texture><m>.png`."""
     return _generated() / "cue-conflict"
 
 
@@ -86,15 +86,20 @@ def draw(shape: str, texture: str, style: str, rng: np.random.Generator) -> Imag
     pattern = TEXTURES[texture](x, y)[..., None]
     tint, other = rng.random((2, 3))
     if style == "cartoon":
-        ground, fill, ink = 0.75 + 0.25 * other, np.where(pattern, 0.3 * tint, 0.35 + 0.5 * tint), 0.0 * tint
+        ground = 0.75 + 0.25 * other
+        fill = np.where(pattern, 0.3 * tint, 0.35 + 0.5 * tint)
+        ink = 0.0 * tint
     elif style == "neon":
-        ground, fill, ink = 0.15 * other, np.where(pattern, 0.4 + 0.6 * tint, 0.25 * tint), 0.6 + 0.4 * other
+        ground = 0.15 * other
+        fill = np.where(pattern, 0.4 + 0.6 * tint, 0.25 * tint)
+        ink = 0.6 + 0.4 * other
     elif style == "photo":
         clouds = Image.fromarray(rng.integers(50, 150, (4, 4, 3), np.uint8)).resize((SIDE, SIDE))
         fill = ink = np.where(pattern, 0.3 * tint, 0.6 + 0.4 * tint)
         ground = np.asarray(clouds) / 255 + rng.normal(0, 0.04, (SIDE, SIDE, 3))
     else:
-        ground, ink = np.full(3, rng.uniform(0.9, 1)), np.full(3, rng.uniform(0, 0.3))
+        ground = np.full(3, rng.uniform(0.9, 1))
+        ink = np.full(3, rng.uniform(0, 0.3))
         fill = ground - rng.uniform(0, 0.5) * rng.random((SIDE, SIDE, 1))
     image = (ground * (1 - inside) + fill * inside) * (1 - edge) + ink * edge
     drawn = Image.fromarray((255 * image.clip(0, 1)).astype(np.uint8))
@@ -102,7 +107,7 @@ def draw(shape: str, texture: str, style: str, rng: np.random.Generator) -> Imag
 
 
 def _masks(shape: str, rng: np.random.Generator) -> list[np.ndarray]:
-    """Coverage of the shape's inside and of its outline, each `(SIDE, SIDE, 1)`."""
+    """Return how far each pixel is covered by the shape's inside, and by its outline, each `(SIDE, SIDE, 1)`."""
     centre = complex(*rng.uniform(0.44, 0.56, 2))
     corners = FINE * SIDE * (centre + OUTLINES[shape] * rng.uniform(0.28, 0.4) * np.exp(1j * rng.uniform(-0.4, 0.4)))
     points = [(corner.real, corner.imag) for corner in corners]

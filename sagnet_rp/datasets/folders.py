@@ -21,7 +21,7 @@ IMAGE_NAME = re.compile("|".join(map(re.escape, SUFFIXES)).encode(), re.IGNORECA
 
 
 def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = None) -> Dataset:
-    """The dataset at `root`. Its split lists, if it has any, are read and checked against the folders."""
+    """Return the dataset at `root`. Its split lists, if it has any, are read and checked against the folders."""
     if not root.exists():
         raise UserError(f"{root}: no such folder or file")
     if root.is_file():
@@ -36,7 +36,8 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
     # `<name>/images/*` could hold a site's unlabelled images. Beside `<name>/masks`, public sets mean a class by it.
     are_only_wrappers = all(sample.label.lower() in INNER_WRAPPERS for sample in reader.samples)
     if not reader.samples or (are_only_wrappers and not parts and find_masks(images)):
-        homes, reader = {}, _Reader(images)
+        homes = {}
+        reader = _Reader(images)
         reader.read_flat()
     flat = {sample.domain for sample in reader.samples} == {ONLY_DOMAIN}
     if not reader.samples:
@@ -60,7 +61,7 @@ def find_dataset(root: Path, read_lists: bool = True, columns: Columns | None = 
 
 
 def _domains_folder(folder: Path) -> Path:
-    """Step through folders that wrap the domains, such as `images/kfold`, or an archive's one top folder."""
+    """Return the folder of the domains, below any that wrap them, such as `images/kfold` or an archive's own."""
     children = [child for child in subfolders(folder) if child.name != LISTS]
     for child in children:
         wraps = child.name in WRAPPERS or len(children) == 1
@@ -70,7 +71,7 @@ def _domains_folder(folder: Path) -> Path:
 
 
 def _top_splits(images: Path) -> dict[Path, Role]:
-    """Folders such as `train` and `test` that lie where domains would, and hold classes or domains."""
+    """Return the folders such as `train` and `test` that lie where domains would, and hold classes or domains."""
     folders = [folder for folder in subfolders(images) if any(map(_holds_images, subfolders(folder)))]
     parts = {folder: role for folder in folders if (role := role_of(folder.name))}
     if len({*parts.values()}) < min(2, len(folders)) or "train" not in parts.values():
@@ -95,7 +96,7 @@ def _lists_folder(folder: Path) -> Path | None:
 
 
 def _class_homes(domains: list[Path]) -> dict[Path, Path]:
-    """Where each domain keeps its classes: in itself, or, as in `amazon/images/bike`, in its one folder of images.
+    """Return where each domain keeps its classes: in itself or, as in `amazon/images/bike`, in its one subfolder.
 
     That folder has a name such as `images`, or the same name in every domain, which could only make a single class.
     """
@@ -115,7 +116,7 @@ def _holds_images(folder: Path) -> bool:
 
 
 def _role_folders(domain: Path) -> dict[Path, Role]:
-    """`train`, `val` and `test` folders of classes. A class that happens to be called `train` is none."""
+    """Return the `train`, `val` and `test` folders of classes. A class that is called `train` is none of them."""
     folders = {folder.name.lower(): folder for folder in subfolders(domain) if folder.name.lower() != UNION}
     roles = {folder: role for name, folder in folders.items() if (role := role_of(name))}
     return roles if len(roles) == len(folders) and any(map(subfolders, roles)) else {}
@@ -135,7 +136,9 @@ class _Reader:
         self.deeper: list[Sample] = []
 
     def read_domain(self, domain: Path, home: Path) -> None:
-        name, level, before = plain_name(domain.name), "<domain>" / home.relative_to(domain), len(self.samples)
+        name = plain_name(domain.name)
+        level = "<domain>" / home.relative_to(domain)
+        before = len(self.samples)
         if parts := _role_folders(home):
             for folder, role in parts.items():
                 self.official.setdefault(name, {}).setdefault(role, []).extend(self._read_classes(folder, name))
@@ -157,7 +160,8 @@ class _Reader:
         self.levels.add(Path("<class>"))
 
     def _read_classes(self, home: Path, domain: str) -> list[Sample]:
-        depth, samples = len(self.images.parts), []
+        depth = len(self.images.parts)
+        samples = []
         self.class_homes.add(home)
         for class_folder in subfolders(home):
             label = plain_name(class_folder.name)
@@ -191,7 +195,7 @@ class _Reader:
 
 
 def loose_images(folders: Collection[Path]) -> Iterator[str]:
-    """`folders` lie above the classes."""
+    """Yield warnings of the images that lie directly in these folders, and so in no class, and of dead links."""
     entries = _entries(folders)
     if loose := [path for path in entries if is_image(path) and path.is_file()]:
         yield f"In no class's folder, and so left out: {first_few(loose, 3)}"

@@ -76,7 +76,7 @@ def settle_broken(dataset: Dataset, settings: DataSettings) -> Dataset:
 
 
 def with_measured_range(dataset: Dataset, settings: DataSettings) -> DataSettings:
-    """Where no range is given, white is the top of the bits that the training images fill. A few may outshine it."""
+    """Return the settings with a range of values, whose white is the top of the bits that most training images fill."""
     if settings.value_range:
         return settings
     bits = {}

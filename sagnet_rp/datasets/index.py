@@ -105,7 +105,8 @@ def _sample(values: Mapping[str, str], finder: FileFinder) -> tuple[Sample, Role
 
 
 def _dataset(file: Path, roles: Mapping[Sample, Role | None]) -> Dataset:
-    samples, unlabelled = [], defaultdict(list)
+    samples = []
+    unlabelled = defaultdict(list)
     official: dict[str, dict[Role, list[Sample]]] = defaultdict(dict)
     for sample in sorted(roles, key=lambda sample: sample.key):
         if sample.label:

@@ -68,7 +68,8 @@ def _unlabelled(path: Path, group: str = "") -> Sample:
 
 def _listed(file: Path) -> list[Sample]:
     table, column = _table(file)
-    finder, samples = FileFinder(file.parent), []
+    finder = FileFinder(file.parent)
+    samples = []
     spellings: dict[str, str] = {}
     for line, cells in table.rows:
         group = _cell(cells["group"])
@@ -129,7 +130,8 @@ def _label_studio_rows(file: Path) -> Iterator[LabelRow]:
     """Yield the latest choice of each task, from the full export or the minimal one. A skipped task has no label."""
     try:
         for number, task in enumerate(json.loads(read_text(file)), 1):
-            data, place = task.get("data", task), f"{file}: task {number}"
+            data = task.get("data", task)
+            place = f"{file}: task {number}"
             choices = _choices(task) if "data" in task else task.get("choice", task.get("label"))
             if isinstance(choices, dict):
                 choices = choices["choices"]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any, TypeVar
@@ -45,8 +45,9 @@ class Split:
 
 
 def choose_domains(dataset: Dataset, settings: DataSettings) -> tuple[list[str], list[str]]:
-    """The sources and the targets, sorted. A target with no label at all has nothing to score, and is left out."""
-    sources, targets = {*map(plain_name, settings.sources)}, {*map(plain_name, settings.target)}
+    """Return the sources and the targets, sorted. A target with no label has nothing to score, and is left out."""
+    sources = {*map(plain_name, settings.sources)}
+    targets = {*map(plain_name, settings.target)}
     targets -= dataset.unlabelled.keys() - dataset.by_domain.keys()
     dataset.require_domains(sorted(sources), "data.sources")
     dataset.require_domains(sorted(targets), "data.target")
@@ -64,10 +65,11 @@ def choose_domains(dataset: Dataset, settings: DataSettings) -> tuple[list[str],
 def make_split(
     dataset: Dataset, settings: DataSettings, pinned: Pinned | None = None, groups: Groups | None = None
 ) -> Split:
-    """By names and groups alone; `honest_split` also looks at the images. `groups` replace the images' own."""
+    """Return a split by names and groups, or by the given `groups`. `honest_split` also looks at the images."""
     sources, targets = choose_domains(dataset, settings)
     settings.check_batch(len(sources) * settings.share(len(sources)))
-    pinned, groups = pinned or {}, groups or {sample: sample.group for sample in dataset.samples}
+    pinned = pinned or {}
+    groups = groups or {sample: sample.group for sample in dataset.samples}
     if settings.split == "domainbed":
         split = _keeping_sides(_domainbed_split(dataset, sources, targets, settings.split_seed), pinned)
     elif settings.split == "stable":
@@ -79,7 +81,7 @@ def make_split(
 
 
 def leave_out(parts: Sequence[T], count: int = 1) -> Iterator[tuple[list[T], list[T]]]:
-    """Each way to leave out `count` domains, or parts of one: those that remain, and those that are left out."""
+    """Yield each way to leave out `count` of these parts, as those that remain and those that are left out."""
     for left_out in combinations(parts, count):
         yield [part for part in parts if part not in left_out], list(left_out)
 
@@ -109,6 +111,15 @@ def even_sample(samples: Sequence[Sample], count: int) -> list[Sample]:
     each = max(2, places[count])
     kept = {sample for members in cells.values() for sample in members[:each]}
     return [sample for sample in samples if sample in kept]
+
+
+def only_those(domains: ByDomain, kept: Container[Sample]) -> ByDomain:
+    """Return the domains with only these images, and without the domains that have none of them."""
+    found = {}
+    for name, samples in domains.items():
+        if members := [sample for sample in samples if sample in kept]:
+            found[name] = members
+    return found
 
 
 def members_of(domains: ByDomain) -> list[Sample]:
@@ -149,7 +160,7 @@ def _keeping_sides(split: Split, pinned: Pinned) -> Split:
 def _stable_split(
     dataset: Dataset, sources: list[str], targets: list[str], settings: DataSettings, groups: Groups
 ) -> Split:
-    """An image's side depends on its own name, or its group's, and on no other image."""
+    """Return a split in which an image's side depends on its own name, or its group's, and on no other image."""
     train: ByDomain = {domain: [] for domain in sources}
     val: ByDomain = {domain: [] for domain in sources}
     for domain in sources:
@@ -183,11 +194,12 @@ def _own_or_random_split(
     target = {domain: official.get(domain, {}).get("test") or dataset.by_domain[domain] for domain in targets}
     if not targets:  # a source's own test images are all that there is to score
         for domain in sources:
-            rest = {*official.get(domain, {}).get("test", [])} - {*train[domain], *val[domain]}
-            target |= (
-                {domain + OWN_TEST: sorted(one._replace(domain=domain + OWN_TEST) for one in rest)} if rest else {}
-            )
-    return Split(train, val, target, "random" if unsplit == sources else "mixed" if unsplit else "official")
+            unused = set(official.get(domain, {}).get("test", [])) - {*train[domain], *val[domain]}
+            if unused:
+                target[domain + OWN_TEST] = sorted(sample._replace(domain=domain + OWN_TEST) for sample in unused)
+    if unsplit == sources:
+        return Split(train, val, target, "random")
+    return Split(train, val, target, "mixed" if unsplit else "official")
 
 
 def _stratified(
@@ -207,8 +219,10 @@ def _stratified(
     for position in generator.permutation(len(free)):
         members = free[position]
         counts = Counter(sample.label for sample in members)
-        nearer = sum(abs(wanted[c] - taken[c]) - abs(wanted[c] - taken[c] - n) for c, n in counts.items()) > 0
-        validates = (nearer or not held) and all(taken[label] + n < total[label] for label, n in counts.items())
+        gap_without = sum(abs(wanted[label] - taken[label]) for label in counts)
+        gap_with = sum(abs(wanted[label] - taken[label] - count) for label, count in counts.items())
+        leaves_some_to_train = all(taken[label] + count < total[label] for label, count in counts.items())
+        validates = (gap_with < gap_without or not held) and leaves_some_to_train
         if validates:
             held.update(members)
             taken.update(counts)
@@ -218,7 +232,7 @@ def _stratified(
 
 
 def _domainbed_split(dataset: Dataset, sources: list[str], targets: list[str], trial: int) -> Split:
-    """A fifth of every domain is set aside, seeded by the trial and the domain's number. Targets score the rest."""
+    """Return DomainBed's split, which sets aside a fifth of every domain, seeded by the trial and the domain."""
     kept, aside = {}, {}
     for number, (domain, samples) in enumerate(dataset.by_domain.items()):
         ordered = sorted(samples, key=lambda sample: (sample.label, sample.key))

@@ -69,12 +69,14 @@ def adapt(
         site: The site's name. By default it is known by its images, and named after their folder.
         device: auto, cpu, cuda or cuda:N.
     """
-    folder, out = RunFolder.of(run), Path(out).expanduser()
+    folder = RunFolder.of(run)
+    out = Path(out).expanduser()
     result = finished_result(folder)
     require_empty(out)
     if class_shares:
         shares_of(class_shares, result.classes)
-    places, sites = as_paths(paths), read_sites(folder.path)
+    places = as_paths(paths)
+    sites = read_sites(folder.path)
     images = images_in(places) if places or not labels else []
     labelled = labelled_images(as_paths([labels or ()]), result.classes, sites, images)
     own = _with_teaching(sites, images, labelled, result.classes, site)
@@ -143,7 +145,7 @@ def _target_scores(
 
     The images that the model was taught on are not scored.
     """
-    row_of = {content: row for row, content in enumerate(contents_of([sample.path for sample in seen.samples]))}
+    row_of = seen.rows_by_content()
     samples, rows = [], []
     for members in _scorable_targets(folder, provenance, parent).values():
         contents = contents_of([sample.path for sample in members])

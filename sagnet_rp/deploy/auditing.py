@@ -98,7 +98,8 @@ def certificate_of(
     table, groups, is_random = audited.answers.table, audited.groups, audited.is_random
     calibration = calibration_of(folder, model)
     temperature = calibration.temperature if calibration else 1.0
-    right, labels = table.right.numpy(), table.labels.numpy()
+    right = table.right.numpy()
+    labels = table.labels.numpy()
     like_the_site = is_random if is_random.any() else ~is_random
     features = table[like_the_site].features
     independent = effective_count(groups[like_the_site])

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 import numpy as np
@@ -72,15 +74,18 @@ def certify(
     classes = finished_result(next(iter(folders.values()))).classes
     provenances = {name: _complete_provenance(folder) for name, folder in folders.items()}
 
-    files, places = as_paths([labels or ()]), as_paths([images or ()])
+    files = as_paths([labels or ()])
+    places = as_paths([images or ()])
     own, labelled = _site_with_labels([folder.path for folder in folders.values()], files, places, classes, site)
-    met = {content for content in own.images if any(_knows_label(one, content) for one in provenances.values())}
+    of_any_run = reduce(or_, provenances.values())
+    met = {content for content in own.images if _knows_label(of_any_run, content)}
     undrawn = take_for_audit(own, labelled, met, random)
     follow_move(own, own.labels, [*places, *(file.parent for file in files)])
 
     certificates, audits = {}, {}
     for name, folder in folders.items():
-        model, provenance = folder.model(pick_device(device)), provenances[name]
+        model = folder.model(pick_device(device))
+        provenance = provenances[name]
         _require_unmet(folder, own, [content for content in undrawn if _knows_label(provenance, content)])
         audits[name] = audited = audited_images(folder, model, provenance, own)
         _require_unmet(folder, own, [content for content in undrawn if content in audited.met])
@@ -114,7 +119,8 @@ def _site_with_labels(
     runs: Sequence[Path], files: list[Path], places: list[Path], classes: Sequence[str], name: str | None
 ) -> tuple[Site, list[str]]:
     """Return the site that is meant, with the new labels in it, and the images that those are of."""
-    sites, images = read_sites(*runs), images_in(places) if places else []
+    sites = read_sites(*runs)
+    images = images_in(places) if places else []
     labelled = labelled_images(files, classes, sites, images)
     if found := with_labelled(images, labelled):
         site = site_of(sites, found, classes, name)
@@ -183,5 +189,6 @@ def _lead(name: str, own: Audited, first: Audited, confidence: float) -> Lead | 
     theirs = [row_in_first[own.answers.contents[row]] for row in rows]
     steps = own.answers.table.right[rows].int().numpy() - first.answers.table.right[theirs].int().numpy()
     count = effective_count(own.groups[rows])
-    gains, losses = float(np.mean(steps > 0)) * count, float(np.mean(steps < 0)) * count
+    gains = float(np.mean(steps > 0)) * count
+    losses = float(np.mean(steps < 0)) * count
     return Lead(name, float(steps.mean()), paired_interval(gains, losses, count, confidence))

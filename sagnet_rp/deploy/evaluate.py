@@ -120,10 +120,12 @@ def evaluate(
         device: auto, cpu, cuda or cuda:N.
         settings: `data.root`, `data.target` and how to read the data.
     """
-    asked, folder = load_settings(EvaluateSettings, *configs, **settings).data, RunFolder(Path(run).expanduser())
+    asked = load_settings(EvaluateSettings, *configs, **settings).data
+    folder = RunFolder(Path(run).expanduser())
     model = folder.model(pick_device(device))
     if asked.broken == "tolerate":
-        model.preprocessing, model.encoder = replace(model.preprocessing, tolerate_truncated=True), None
+        model.preprocessing = replace(model.preprocessing, tolerate_truncated=True)
+        model.encoder = None
     result = read_result(folder.result) if folder.result.exists() else None
     certificate = read_certificate(folder)
     is_about_site = certificate is not None and not asked.root and not asked.target
@@ -209,7 +211,8 @@ def _checked_outputs(
     folder: RunFolder, data: RunData | None, asked: EvaluationData, named: dict[str, Path]
 ) -> dict[str, Path]:
     """Return the place of each output, and refuse any that would replace another file."""
-    home, inputs = folder.path, [*files_read_by(folder), *filter(None, [asked.root])]
+    home = folder.path
+    inputs = [*files_read_by(folder), *filter(None, [asked.root])]
     if data:
         inputs += [Path(sample.path) for sample in data.dataset.samples]
     if data and (asked.target or not data.is_own):
@@ -267,7 +270,8 @@ def _write_predictions(classes: list[str], scored: Sequence[Scored], path: Path)
         confidences = one.confidence.tolist() if one.calibration else [None] * len(table.samples)
         answers = zip(table.samples, table.predicted.tolist(), confidences, table.logits.softmax(1), strict=True)
         for sample, number, confidence, row in answers:
-            label, shares = classes[number], row.tolist()
+            label = classes[number]
+            shares = row.tolist()
             given = [sample.path, one.domain, one.role, sample.label]
             yield [*given, label, label == sample.label, shares[number], confidence, *shares]
 

@@ -141,7 +141,8 @@ def _models(
     folder: RunFolder, model: Classifier, kinds: list[str], int8: bool
 ) -> tuple[dict[str, bytes], Tree, Int8Check | None]:
     """Return the model files by their names, what was measured of them, and how the int8 model did."""
-    size, config = model.preprocessing.size, timm_config(model)
+    size = model.preprocessing.size
+    config = timm_config(model)
     images = _own_images(folder, model) if int8 else [np.zeros((3, size, size), np.float32)] * TIMED
     metadata = {"sagnet_rp_format": str(FORMAT), "architecture": model.name, "classes": json.dumps(model.classes)}
     metadata["preprocessing"] = json.dumps(config["pretrained_cfg"] | {key: config[key] for key in OWN})

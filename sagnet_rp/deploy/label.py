@@ -66,8 +66,10 @@ def label(
         raise UserError(f"--count is from 1 to {MOST:,}, and not {count}")
     if to not in get_args(Purpose):
         raise UserError(f"--to is audit or teach, and not {to!r}")
-    folder, page = RunFolder.of(run), Path(out).expanduser() / PAGE
-    model, provenance = load_model(folder.require_model()), folder.provenance()
+    folder = RunFolder.of(run)
+    page = Path(out).expanduser() / PAGE
+    model = load_model(folder.require_model())
+    provenance = folder.provenance()
     check_outputs([page], mark="Cannot tell", run=folder.path)
     if not (images := by_content(images_in(paths))):
         raise UserError("no image is left to label: none of these files can be opened")
@@ -84,7 +86,8 @@ def label(
 
     samples = [own.sample(content, labelled=False) for content in chosen]
     side = LARGE_SIDE if len(chosen) <= MOST_LARGE else SMALL_SIDE
-    urls, examples = _urls(samples, side, model.preprocessing), _examples(folder)
+    urls = _urls(samples, side, model.preprocessing)
+    examples = _examples(folder)
     round_number = _set_aside(page)
     csv_name = page.parent.resolve().name + (f"-{round_number}.csv" if round_number > 1 else ".csv")
     task = {
@@ -109,11 +112,13 @@ def label(
 
 def _next_images(site: Site, purpose: Purpose, count: int, provenance: Provenance, reading: Preprocessing) -> list[str]:
     """Return the next images that can be read and whose labels the model has not met, each different from the rest."""
-    waiting, size = waiting_images(site, purpose), count
+    waiting = waiting_images(site, purpose)
+    size = count
     chosen: dict[str, str] = {}
     unreadable: list[object] = []
     while waiting and len(chosen) < count:
-        batch, waiting = site.at_hand(waiting[:size]), waiting[size:]
+        batch = site.at_hand(waiting[:size])
+        waiting = waiting[size:]
         size *= 2  # each batch is compared with all that the model has met, so there must be few
         paths = [site.images[content].path for content in batch]
         identities: dict[str, Identity] = {}
@@ -161,7 +166,8 @@ def _examples(folder: RunFolder) -> dict[str, list[Sample]]:
     """Return the images of the run's sources by class, in a random order, if its data is at hand."""
     found: dict[str, list[Sample]] = {}
     with suppress(UserError, OSError):
-        data, sources = folder.settings().data, read_result(folder.result).sources
+        data = folder.settings().data
+        sources = read_result(folder.result).sources
         if is_at_hand(data):
             samples = [one for one in settle_broken(read_dataset(data), data).samples if one.domain in sources]
             for sample in sorted(samples, key=lambda one: short_hash(one.key)):

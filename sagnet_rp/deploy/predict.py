@@ -134,7 +134,9 @@ class Labeller:
         csv: StrPath | None,
         device: str,
     ) -> None:
-        self.samples, self.by_group, folder = images_in(paths), by_group, RunFolder.of(run)
+        self.samples = images_in(paths)
+        self.by_group = by_group
+        folder = RunFolder.of(run)
         if by_group:
             _require_groups(self.samples, limits)
         self.csv = Path(csv).expanduser() if csv else None
@@ -165,7 +167,8 @@ class Labeller:
             if differs and limits.needs_certificate:
                 raise UserError(f"{remark}{how_to_certify(run)}")
             certificate = None if differs else certificate
-        self.found.promise, self.found.outlook = self.rule.promise, remark + outlook(folder, certificate)
+        self.found.promise = self.rule.promise
+        self.found.outlook = remark + outlook(folder, certificate)
         if certificate:
             self.found.site = certificate.site
             self.found.estimated_accuracy = certificate.overall.accuracy if certificate.overall else None
@@ -230,7 +233,8 @@ class Labeller:
     def _predictions(
         self, samples: Sequence[Sample], logits: Tensor, kinds: list[Unfamiliar | None]
     ) -> Iterator[Prediction]:
-        classes, numbers = self.model.classes, self.rule.classes_of(logits)
+        classes = self.model.classes
+        numbers = self.rule.classes_of(logits)
         calibrated = (logits.double() / (self.temperature or 1)).softmax(1)
         confidences = calibrated.gather(1, numbers[:, None])[:, 0].tolist()
         rows = zip(samples, numbers.tolist(), logits.softmax(1).tolist(), confidences, kinds, strict=True)

@@ -134,7 +134,8 @@ def _certificate_for(folder: RunFolder, samples: Sequence[Sample], name: str | N
         return next(iter(certificates), None)
 
     paths = [Path(sample.path).absolute() for sample in samples[:: -(-len(samples) // TRIED)]]
-    contents, sites = content_hashes(paths), {site.id: site for site in read_sites(folder.path)}
+    contents = content_hashes(paths)
+    sites = {site.id: site for site in read_sites(folder.path)}
 
     def images_from(certificate: Certificate) -> int:
         site = sites.get(certificate.site_id)

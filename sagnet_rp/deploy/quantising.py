@@ -76,7 +76,8 @@ def _smooth(model: Any, images: Sequence[np.ndarray]) -> None:
         for name, values in zip(largest, session.run([*largest], {"images": image[None]}), strict=True):
             largest[name] = np.maximum(largest[name], abs(values).reshape(-1, values.shape[-1]).max(0))
     for node in products:
-        name, weight = node.output[0], numpy_helper.to_array(weights[node.input[1]])
+        name = node.output[0]
+        weight = numpy_helper.to_array(weights[node.input[1]])
         scales = np.sqrt(largest[node.input[0]] / abs(weight).max(1).clip(1e-5))
         new = {f"{name}.factors": 1 / scales, f"{name}.weight": scales[:, None] * weight}
         graph.initializer.extend(numpy_helper.from_array(values, key) for key, values in new.items())

@@ -130,7 +130,8 @@ def _least_sure(model: Classifier, one: Scored, least: float | None) -> list[dic
 
 
 def _example(model: Classifier, one: Scored, row: int, has_map: bool) -> dict[str, Any]:
-    sample, predicted = one.table.samples[row], int(one.table.predicted[row])
+    sample = one.table.samples[row]
+    predicted = int(one.table.predicted[row])
     example: dict[str, Any] = {"file": sample.key, "true": sample.label, "predicted": model.classes[predicted]}
     example |= {"confidence": float(one.confidence[row]), "image": None, "map": None}
     if Path(sample.path).is_file():

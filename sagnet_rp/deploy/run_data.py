@@ -41,12 +41,14 @@ def open_run_data(folder: RunFolder, asked: EvaluationData, provenance: Provenan
 
     Domains that are asked for by name are scored whole.
     """
-    stored, inputs = folder.settings().data, folder.inputs()
+    stored = folder.settings().data
+    inputs = folder.inputs()
     settings = stored.model_copy(update={name: value for name, value in asked if value and name != "target"})
     if stored.classes and not asked.root:
         raise UserError(f"{folder.path} has no data of its own: give --data.root")
     settings = settings.model_copy(update={"classes": []})
-    dataset, provenance = open_dataset(settings), provenance or folder.provenance(settings)
+    dataset = open_dataset(settings)
+    provenance = provenance or folder.provenance(settings)
     same_names = dataset.fingerprint == inputs["data"]
     is_own = same_names and dataset.contents == migrate.contents(folder.path, settings)
     sources = read_result(folder.result).sources if folder.result.exists() else choose_domains(dataset, settings)[0]

@@ -36,7 +36,8 @@ class SiteAnswers:
 
     def __getitem__(self, contents: Sequence[str]) -> "SiteAnswers":
         row_of = {content: row for row, content in enumerate(self.contents)}
-        rows, table = [row_of[content] for content in contents], self.table
+        rows = [row_of[content] for content in contents]
+        table = self.table
         part = Predictions(
             [table.samples[row] for row in rows], table.labels[rows], table.logits[rows], table.each_view[rows]
         )

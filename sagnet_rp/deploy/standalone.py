@@ -27,7 +27,8 @@ class Model:
         self.config = json.loads(Path(folder, "config.json").read_text(encoding="utf-8"))
         self.session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), providers=["CPUExecutionProvider"])
         self.classes, self.recipe = self.config["label_names"], self.config["pretrained_cfg"]
-        self.calibration, self.certificate = self.config.get("calibration", {}), self.config.get("certificate", {})
+        self.calibration = self.config.get("calibration", {})
+        self.certificate = self.config.get("certificate", {})
 
     def predict(
         self, paths: Sequence[Path | str], max_error: float | None = None, max_miss: float | None = None
@@ -65,7 +66,8 @@ class Model:
             is_cut = ";16" in str(file.tile) and not file.mode.startswith("I")
             if is_cut and self.config["value_range"]:
                 raise ValueError(f"{path}: Pillow cuts colour images to 8 bits, so scale this one to 8 bits first")
-            image, profile = ImageOps.exif_transpose(file), file.info.get("icc_profile")
+            image = ImageOps.exif_transpose(file)
+            profile = file.info.get("icc_profile")
         if image.mode == "F" or image.mode.startswith("I"):
             black, white = self.config["value_range"] or (0, 1 if image.mode == "F" else 65535)
             values = (np.asarray(image, np.float32) - black) * (255 / (white - black))
@@ -81,7 +83,8 @@ class Model:
         width, height = (side * int(size / self.recipe["crop_pct"]) // min(image.size) for side in image.size)
         if self.recipe["crop_mode"] == "squash":
             width = height = size
-        left, top = round((width - size) / 2), round((height - size) / 2)
+        left = round((width - size) / 2)
+        top = round((height - size) / 2)
         image = image.resize((width, height), Image.Resampling[self.recipe["interpolation"].upper()])
         return np.asarray(image.crop((left, top, left + size, top + size)), np.float32)
 
@@ -96,7 +99,8 @@ class Model:
 
     def _blank_or_noise(self, pixels: np.ndarray) -> str:
         """Return blank for a flat frame, and noise if the neighbours in a grid of mean colours hardly correlate."""
-        contrast, side = pixels.std((0, 1), ddof=1).max(), len(pixels)
+        contrast = pixels.std((0, 1), ddof=1).max()
+        side = len(pixels)
         spans = [slice(n * side // 16, math.ceil((n + 1) * side / 16)) for n in range(16)]
         cells = np.array([[pixels[down, across].mean((0, 1)) for across in spans] for down in spans])
         cells -= cells.mean((0, 1))
@@ -119,7 +123,8 @@ class Model:
         """Refuse images whose mean features lie clearly further from the audited ones' than chance explains."""
         audited = self.certificate["appearance"]
         if any_mix and self.certificate["clusters"]:
-            audited, features = self.certificate["residuals"], np.stack([*map(self._from_nearest_centre, features)])
+            audited = self.certificate["residuals"]
+            features = np.stack([*map(self._from_nearest_centre, features)])
         noise = 1 / audited["images"] + 1 / len(features)
         excess = np.square(features.mean(0) - audited["mean"]).sum() - noise * audited["variance"]
         if excess > max(0.05 * audited["variance"], 5 * noise * audited["chance"]):
@@ -133,7 +138,8 @@ def main() -> None:
     parser.add_argument("paths", type=Path, nargs="+", help="Images, or folders of them.")
     parser.add_argument("--max-error", type=float, help="Abstain so that at most this share of the rest is wrong.")
     parser.add_argument("--max-miss", type=float, help="Miss at most this share of the class that must be found.")
-    args, files = parser.parse_args(), []
+    args = parser.parse_args()
+    files = []
     for path in args.paths:
         found = sorted(one for one in path.rglob("[!.]*") if one.suffix.lower() in Image.registered_extensions())
         files += found if path.is_dir() and found else [path]

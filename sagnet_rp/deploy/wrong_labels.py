@@ -51,8 +51,10 @@ def suspects_among(
         return []
     identities = identify(samples, settings.data)
     groups = copy_sets([identities[sample] for sample in samples], [sample.group for sample in samples])
-    labels, groups_of = torch.cat([table.labels for table in tables]), torch.tensor(groups)
-    logits, features = torch.cat([table.logits for table in tables]), torch.cat([table.features for table in tables])
+    labels = torch.cat([table.labels for table in tables])
+    groups_of = torch.tensor(groups)
+    logits = torch.cat([table.logits for table in tables])
+    features = torch.cat([table.features for table in tables])
 
     votes = torch.full((3, *logits.shape), torch.nan)
     votes[0] = out_of_fold(features, labels, groups_of, len(model.classes))
@@ -69,7 +71,8 @@ def suspects_among(
     margins = (best - scores.gather(1, labels[:, None])[:, 0]).nan_to_num(0)
     suspects = []
     for row in margins.argsort(descending=True, stable=True)[:LISTED].tolist():
-        sample, margin = samples[row], float(margins[row])
+        sample = samples[row]
+        margin = float(margins[row])
         if margin > 0:
             suspects.append(
                 Suspect(sample.path, sample.key, sample.domain, sample.label, model.classes[suggested[row]], margin)

@@ -36,7 +36,8 @@ def paired_interval(gains: float, losses: float, count: float, confidence: float
 
     `gains` and `losses` count the images that only the one, and only the other, has right.
     """
-    gain, loss = (gains + 0.5) / (count + 2), (losses + 0.5) / (count + 2)
+    gain = (gains + 0.5) / (count + 2)
+    loss = (losses + 0.5) / (count + 2)
     half = float(ndtri((1 + confidence) / 2)) * math.sqrt((gain + loss - (gain - loss) ** 2) / (count + 2))
     return max(-1.0, gain - loss - half), min(1.0, gain - loss + half)
 

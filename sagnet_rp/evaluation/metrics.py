@@ -48,7 +48,8 @@ def is_near_chance(balanced_accuracy: float, chance: float) -> bool:
 
 def auc(scores: Tensor, is_positive: Tensor) -> float | None:
     """Return the chance that a positive image outscores a negative one, with ties as half. None if a side is empty."""
-    positives, negatives = scores[is_positive].contiguous(), scores[~is_positive].sort().values
+    positives = scores[is_positive].contiguous()
+    negatives = scores[~is_positive].sort().values
     if not len(positives) or not len(negatives):
         return None
     below = torch.searchsorted(negatives, positives) + torch.searchsorted(negatives, positives, right=True)

@@ -29,15 +29,16 @@ def occlusion_map(model: Classifier, pixels: Tensor, number: int) -> Tensor:
     batches = covered.split(model.preprocessing.at_once(BATCH))
     logits, _ = run_network(model, model.logits_of_each_view, model.preprocessing, batches, model.precision)
     odds = log_odds(logits.view(len(covered), -1, len(model.classes)).mean(1), number)
-    falls, covers = torch.zeros(cells, cells), torch.zeros(cells, cells)
+    falls = torch.zeros(cells, cells)
+    covers = torch.zeros(cells, cells)
     for fall, (row, column) in zip((odds[0] - odds[1:]).tolist(), corners, strict=True):
         falls[row : row + 2, column : column + 2] += fall
         covers[row : row + 2, column : column + 2] += 1
-    heat = interpolate((falls / covers).relu()[None, None], pixels.shape[:2], mode="bilinear")[0, 0]
-    return heat / heat.max().clamp_min(1e-30)
+    importance = interpolate((falls / covers).relu()[None, None], pixels.shape[:2], mode="bilinear")[0, 0]
+    return importance / importance.max().clamp_min(1e-30)
 
 
-def overlay(pixels: Tensor, heat: Tensor) -> Image.Image:
+def overlay(pixels: Tensor, importance: Tensor) -> Image.Image:
     """Return the image in grey, under the map in colour."""
     grey = Image.fromarray(pixels.numpy()).convert("L").convert("RGB")
-    return Image.blend(grey, Image.fromarray(colormaps["inferno"](heat.numpy(), bytes=True)[..., :3]), 0.6)
+    return Image.blend(grey, Image.fromarray(colormaps["inferno"](importance.numpy(), bytes=True)[..., :3]), 0.6)

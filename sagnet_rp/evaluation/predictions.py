@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sagnet_rp.datasets.dataset import Sample
+from sagnet_rp.datasets.identity import contents_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.evaluation.calibration import Calibration, Unfamiliar, confidence_of, fit_calibration
 from sagnet_rp.evaluation.metrics import calibration_error, domain_scores, mean_auc, summary_scores, tally
@@ -37,6 +38,10 @@ class Predictions:
         mask = torch.as_tensor(rows, dtype=torch.bool)
         samples = [*compress(self.samples, mask.tolist())]
         return Predictions(samples, self.labels[mask], self.logits[mask], self.each_view[mask])
+
+    def rows_by_content(self) -> dict[str, int]:
+        contents = contents_of([sample.path for sample in self.samples])
+        return {content: row for row, content in enumerate(contents)}
 
     def by_domain(self) -> dict[str, "Predictions"]:
         domains = [sample.domain for sample in self.samples]
@@ -90,11 +95,14 @@ def predictions_of(
 
     `batches` are these images' pixels, where the caller reads them itself. It may add to `samples` as it goes.
     """
-    paths, views, classes = [sample.path for sample in samples], model.preprocessing.view_count, len(model.classes)
+    paths = [sample.path for sample in samples]
+    views = model.preprocessing.view_count
+    classes = len(model.classes)
     # A head that was fitted to half-precision features still works in float32.
     applies_head = bool(model.encoder) or (model.precision != "float32" and model.has_linear_head)
     if batches is None and model.encoder and paths:
-        logits, each_view = None, model.encoder.of_each_view(paths)
+        logits = None
+        each_view = model.encoder.of_each_view(paths)
     else:
         batches = model.preprocessing.batches(paths, BATCH) if batches is None else batches
         if description:
@@ -129,7 +137,8 @@ class Inspection:
 
 def inspect_images(model: Classifier, samples: Sequence[Sample], description: str = "") -> Inspection:
     """Return the answers and features for the files that can be read, and the errors of the others."""
-    preprocessing, paths = model.preprocessing, [sample.path for sample in samples]
+    preprocessing = model.preprocessing
+    paths = [sample.path for sample in samples]
     if model.encoder and paths:
         structures = model.encoder.look(paths)[1]
         is_unread = structures[:, 0].isnan()
@@ -176,7 +185,8 @@ def calibrate(model: Classifier, val: Predictions) -> Calibration:
 
 def result_scores(val: Predictions | None, target: Predictions, calibration: Calibration | None = None) -> Tree:
     """Return the keys of `result.json` that follow from the answers for the validation and the target images."""
-    val_tallies, targets = val.tallies() if val else {}, target.by_domain()
+    val_tallies = val.tallies() if val else {}
+    targets = target.by_domain()
     val_scores = summary_scores(val_tallies) if val_tallies else {}
     temperature = calibration.temperature if calibration else 1.0
     target_scores = {domain: table.scores(temperature) for domain, table in targets.items()}

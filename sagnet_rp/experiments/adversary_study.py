@@ -59,7 +59,7 @@ LEGEND: dict[str, Any] = {
 def beside_erm(
     configs: Sequence[Config], flags: Tree, variants: Mapping[str, Tree], out: Path
 ) -> dict[str, TrainSettings]:
-    """The rows of a sweep over ERM and each variant, with a folder of its name. No flag gives ERM a part of SagNet."""
+    """Return the rows of a sweep over ERM and each variant. No flag gives ERM a part of SagNet."""
     (erm,), (own,) = (list_methods(configs, choice, flags) for choice in (["erm"], []))
     plain = {"model.sr.enabled": False, "model.adversary.weight": 0}
     runs = {"erm": (erm, plain)} | {name: (own, changes) for name, changes in variants.items()}
@@ -70,14 +70,14 @@ def beside_erm(
 
 
 def train_each(runs: Mapping[str, TrainSettings]) -> dict[str, RunResult]:
-    """A folder that holds another run is refused before any trains."""
+    """Train these runs in turn. A folder that holds another run is refused before any of them trains."""
     for settings in runs.values():
         RunPlan.make(settings).check()
     return {name: train_from_python(settings) for name, settings in runs.items()}
 
 
 def run_demo(runs: Mapping[str, TrainSettings], out: Path) -> list[dict[str, Any]]:
-    """Each run's accuracy, and its shape bias on the demo's own cue-conflict images."""
+    """Train the demo, and return each run's accuracy and its shape bias on the demo's own cue-conflict images."""
     shared = next(iter(runs.values()))
     views = StimulusViews(find_stimuli(demo_stimuli()), shared.data.size, batch_size=64)
     rows, scores = [], []
@@ -93,7 +93,8 @@ def run_demo(runs: Mapping[str, TrainSettings], out: Path) -> list[dict[str, Any
 def adversary_study(runs: Mapping[str, TrainSettings], settings: StudySettings, out: Path) -> list[dict[str, Any]]:
     """Train `runs`, whose first is ERM, and measure each on the same images. All input is checked before training."""
     shared = next(iter(runs.values()))
-    device, size = pick_device(shared.trainer.device), settings.size or shared.data.size
+    device = pick_device(shared.trainer.device)
+    size = settings.size or shared.data.size
     stimuli = find_stimuli(settings.stimuli or (Path("demo") if shared.data.name == "demo" else None))
     views = StimulusViews(stimuli, size, BATCH)
     dataset = open_dataset(shared.data)
@@ -133,7 +134,7 @@ def _gaps(
     targets: Sequence[str],
     probe: GapSettings,
 ) -> dict[str, Any]:
-    """Mean A-distances of three kinds. The paper's is the last: from the training images to the stimuli."""
+    """Return mean A-distances of three kinds. The paper's is the last, from the training images to the stimuli."""
     features = embed_domains(observer, domains, BATCH, "float32")
     conflicts = embed_domains(observer, stimuli, BATCH, "float32")["stimuli"]
     pairs = measure_pairs(features, probe)
@@ -148,7 +149,7 @@ def _gaps(
 
 
 def plot_adversary_study(runs: Sequence[StudyRow], formula: str) -> Figure:
-    """`runs` are the study's rows, ERM first. ERM has no weight, so no line joins it to the others."""
+    """Draw each measure against the adversary's weight. ERM comes first in `runs`, and no line joins it to others."""
     figure = new_figure(10, 7)
     (accuracy, bias), (gap, relation) = figure.subplots(2, 2)
     cues = [run["cues"] for run in runs]

@@ -62,7 +62,9 @@ def derive(
         target: The one of the parents' targets to score. A stage that sees the target's images gets only this one's.
         device: auto, cpu, cuda or cuda:N.
     """
-    stage, out, started = _as_stage(stage), Path(out).expanduser(), time.monotonic()
+    stage = _as_stage(stage)
+    out = Path(out).expanduser()
+    started = time.monotonic()
     folders = [RunFolder.of(path) for path in as_paths([parents])]
     first = _common_result(folders)
     require_empty(out)
@@ -79,7 +81,8 @@ def derive(
             model.encoder = None  # a user's stage may change the backbone, whose features the cache holds
         model, record = _checked(stage(model, given), stage)
     if model.statistics is statistics:
-        model.statistics, model.unadapted = source_statistics(model, split.train), None
+        model.statistics = source_statistics(model, split.train)
+        model.unadapted = None
 
     images = images_of(split, settings)
     provenance = earlier | Provenance.of(given, images)

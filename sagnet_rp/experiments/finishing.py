@@ -56,7 +56,8 @@ class Finisher:
     def _derive(self, job: Job, parents: list[RunFolder]) -> str | None:
         """Make a derived job, and return its error. One that was made of other runs is replaced only on success."""
         assert job.stage
-        targets, new = job.settings.data.target, job.folder.with_name(f".partial-{job.folder.name}")
+        targets = job.settings.data.target
+        new = job.folder.with_name(f".partial-{job.folder.name}")
         shutil.rmtree(new, ignore_errors=True)
         try:
             target = targets[0] if len(targets) == 1 else None

@@ -151,7 +151,8 @@ class JobLister:
         return list(jobs.values())
 
     def _count(self) -> int:
-        count, later_seeds = 0, len(self.design.seeds) - 1
+        count = 0
+        later_seeds = len(self.design.seeds) - 1
         for (_, search), choices in zip(self.design.methods, self.choices, strict=True):
             searching = search.size * len(choices)
             reusing = sum(not choice.tuning_for for choice in choices) if self.design.search_once else searching
@@ -259,7 +260,8 @@ class JobLister:
         return self.datasets[key]
 
     def _domain_choices(self, base: TrainSettings, search: Search) -> Iterator[DomainChoice]:
-        design, dataset = self.design, self._dataset(base)
+        design = self.design
+        dataset = self._dataset(base)
         named = design.domains or (base.data.sources and [*base.data.sources, *base.data.target])
         domains = sorted({plain_name(name) for name in (*(named or dataset.domains), *design.targets)})
         targets = sorted({plain_name(name) for name in design.targets}) or domains

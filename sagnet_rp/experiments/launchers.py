@@ -108,7 +108,8 @@ def check_platform(methods: Sequence[TrainSettings], per_device: int, cluster: s
 
 def needs_own_process(settings: TrainSettings) -> bool:
     """Whether a job may leave state behind, as users' classes and compiled graphs do, or starts processes, as DDP."""
-    trainer, names = settings.trainer, [layer.class_name for layer in settings.layers.values()]
+    trainer = settings.trainer
+    names = [layer.class_name for layer in settings.layers.values()]
     own_code = not settings.algorithm.class_name.isidentifier() or not all(n.startswith("sagnet_rp.") for n in names)
     return bool(own_code or trainer.loggers or trainer.callbacks or trainer.compile or settings.processes > 1)
 
@@ -168,7 +169,8 @@ def run_beside(jobs: Sequence[Job], per_device: int) -> Outcomes:
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))  # a job finds the modules that we found
     if device.type == "cpu":  # a GPU waits on small allocations, which those caches speed up
         variables |= compact_heap_variables()
-    queue, idle = deque(jobs), [Worker(place, variables) for place in places * min(per_device, len(jobs))]
+    queue = deque(jobs)
+    idle = [Worker(place, variables) for place in places * min(per_device, len(jobs))]
     running: dict[Worker, Job] = {}
     try:
         while queue or running:

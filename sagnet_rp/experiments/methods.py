@@ -114,7 +114,8 @@ def _chosen(choice: MethodChoice) -> tuple[str, list[Piece]]:
         if "method" not in choice:
             raise UserError(f"{brief(choice)} needs a name, as in {{'method': 'mine', ...}}")
         return choice["method"], pieces_of(choice)
-    pieces, names = pieces_of(choice), [str(choice)] if is_file(str(choice)) else str(choice).split("+")
+    pieces = pieces_of(choice)
+    names = [str(choice)] if is_file(str(choice)) else str(choice).split("+")
     return "+".join(pieces_of(name)[-1].title or Path(name).stem for name in names), pieces
 
 
@@ -153,7 +154,8 @@ class Search:
 
         The `fixed` settings are searched only if they are given a range.
         """
-        grid, given = _own(grid, base.method), _own(ranges, base.method)
+        grid = _own(grid, base.method)
+        given = _own(ranges, base.method)
         draws = base.sweep.draws if draws is None else draws
         if given and not draws:
             raise UserError("--range needs the number of draws, as --search 20")

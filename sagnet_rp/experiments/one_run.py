@@ -54,13 +54,13 @@ def train(*configs: Config, **settings: Any) -> Run:
 
 
 def run_training(settings: TrainSettings) -> Run:
-    """In this process. With several devices Lightning starts the program again for each, and those copies exit."""
+    """Train in this process. With several devices, Lightning starts the program again, and those copies exit."""
     plan = RunPlan.make(settings)
     return Run(**dict(run_plan(plan, watchers)), folder=plan.folder.path)
 
 
 def train_from_python(settings: TrainSettings) -> Run:
-    """With several devices it runs as a command, so that Lightning starts that again, and not the caller's script."""
+    """Train a run. With several devices it runs as a command, so that Lightning does not restart the user's script."""
     if settings.processes == 1:
         return run_training(settings)
     if settings.trainer.nodes > 1:

@@ -15,7 +15,9 @@ GRACE_SECONDS = 2
 
 
 def main(command: list[str]) -> int:
-    job, ended, cut = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False), Event(), Event()
+    job = subprocess.Popen(command, stdin=subprocess.DEVNULL, close_fds=False)
+    ended = Event()
+    cut = Event()
 
     def watch() -> None:
         os.read(0, 1)

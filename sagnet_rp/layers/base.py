@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.layers.plugin import blamed
+from sagnet_rp.layers.sources import sources_of
 from sagnet_rp.models.backbones import classifier_of
 from sagnet_rp.models.hooks import hook_features
 from sagnet_rp.models.split import find_cut
@@ -52,8 +53,12 @@ class Layer(nn.Module):
     version: ClassVar[int] = 1
     """A shipped class raises this when its results change. A user's class is known by a hash of its source."""
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        sources_of(cls, Layer)
+
     def forward(self, features: Tensor, context: Context) -> Tensor:
-        """Features of the same shape."""
+        """Return features of the same shape."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward(features, context) method")
 
 

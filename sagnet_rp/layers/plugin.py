@@ -1,15 +1,12 @@
 """The door for layers and algorithms: from a class's name in a config to its instances, and to its identity."""
 
-import ast
 import hashlib
 import inspect
 import sys
-import sysconfig
 import traceback
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import contextmanager
 from importlib import import_module, util
 from pathlib import Path
 from typing import Any
@@ -19,6 +16,7 @@ from torch import nn
 
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.progress import notice
+from sagnet_rp.layers.sources import is_ours, sources_of
 from sagnet_rp.settings.plugins import DEFINED_HERE, NO_SOURCE, OBJECT, TOKENS, ClassSettings
 
 
@@ -50,57 +48,26 @@ class Plugin:
         except (TypeError, ValueError) as error:
             raise UserError(f"{self.setting}.args: {error}; {self.kind.__name__} takes {takes}") from None
 
-    @cached_property
+    @property
     def files(self) -> list[Path]:
         """The user's source files behind the class: its own, its bases', and all that those import. May be none."""
-        bases = [base for base in self.kind.__mro__ if issubclass(base, self.base) and not _is_shipped(base)]
-        homes = [getattr(sys.modules.get(base.__module__), "__file__", None) for base in bases]
-        if not all(homes) or any(
-            "<locals>" in base.__qualname__ for base in bases
-        ):  # a function's arguments are in no file
-            return []
-        files = {Path(str(home)).resolve(): base.__module__ for home, base in zip(homes, bases, strict=True)}
-        for file in (waiting := [*files]):
-            if not file.is_file():
-                return []
-            new = {path: name for path, name in _imported_by(file, files[file]) if path not in files}
-            files |= new
-            waiting += new
-        return [*files]
+        return [] if is_ours(self.kind) else list(sources_of(self.kind, self.base))
 
     def identity(self) -> str:
-        """A shipped class's version, or a hash of `files`. A class without any is unlike that of any earlier call."""
-        if _is_shipped(self.kind):
+        """Return a shipped class's version, or a hash of its source. A class without any is always new."""
+        if is_ours(self.kind):
             return f"version {self.kind.version}"
-        if not self.files:
+        sources = sources_of(self.kind, self.base)
+        if not sources:
             return TOKENS.setdefault(self.kind, f"{uuid.uuid4().hex} {NO_SOURCE}")
-        versions = [
-            f"version {base.version}" for base in self.kind.__mro__ if _is_shipped(base) and base is not self.base
-        ]
-        texts = [b"\n".join(file.read_bytes().splitlines()) for file in self.files]
-        return hashlib.sha256(b"".join([*texts, *map(str.encode, versions)])).hexdigest()
-
-
-def _is_shipped(kind: type) -> bool:
-    return kind.__module__.startswith("sagnet_rp.")
-
-
-def _imported_by(file: Path, module: str) -> Iterator[tuple[Path, str]]:
-    """The modules that a file imports anywhere in its text, but for installed ones and ours."""
-    installed = [Path(sysconfig.get_path("stdlib")), Path(__file__).resolve().parents[1]]
-    package = getattr(sys.modules.get(module), "__package__", module.rpartition(".")[0])
-    for node in ast.walk(ast.parse(file.read_bytes())):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        if isinstance(node, ast.ImportFrom):
-            start = "." * node.level + (node.module or "")
-            names = [start, *(f"{start}{'.' if node.module else ''}{alias.name}" for alias in node.names)]
-        for name in names:
-            with suppress(ImportError, ValueError, AttributeError):  # a name that is no module
-                spec = util.find_spec(name, package)
-                if spec and spec.origin and spec.origin.endswith(".py"):
-                    path = Path(spec.origin).resolve()
-                    if not {"site-packages", "dist-packages"} & {*path.parts} and not {*installed} & {*path.parents}:
-                        yield path, spec.name
+        if edited := [file for file, text in sources.items() if file.is_file() and file.read_bytes() != text]:
+            notice(
+                f"warning: {edited[0]} has changed since it was imported. The run has, and records, the earlier code."
+            )
+        shipped_bases = [base for base in self.kind.__mro__ if is_ours(base) and base is not self.base]
+        versions = [f"version {base.version}".encode() for base in shipped_bases]
+        texts = [b"\n".join(text.splitlines()) for text in sources.values()]
+        return hashlib.sha256(b"".join([*texts, *versions])).hexdigest()
 
 
 @contextmanager
@@ -111,7 +78,7 @@ def blamed(kind: type, setting: str) -> Iterator[None]:
     except (UserError, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        theirs = {base.__module__ for base in kind.__mro__ if not _is_shipped(base) and base not in nn.Module.__mro__}
+        theirs = {base.__module__ for base in kind.__mro__ if not is_ours(base) and base not in nn.Module.__mro__}
         if not (place := _last_place(error, theirs)):
             raise
         raise UserError(f"{setting}: {place}: {type(error).__name__}: {error}") from error

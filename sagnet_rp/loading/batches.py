@@ -25,7 +25,7 @@ from sagnet_rp.loading.augment.basic import (
     padded,
     similar_shapes,
 )
-from sagnet_rp.loading.augment.changes import Array, Change, Parcel, apply_changes, draw_rows
+from sagnet_rp.loading.augment.changes import Array, Change, PackedArrays, apply_changes, draw_rows
 from sagnet_rp.loading.augment.further import draw_fourier, draw_randconv, draw_trivial
 from sagnet_rp.loading.augment.turns import draw_turns
 from sagnet_rp.loading.preprocessing import Preprocessing
@@ -87,13 +87,13 @@ class _Contents(NamedTuple):
 class RawBatch:
     """A batch before augmentation, ready to go to a device in one upload."""
 
-    parcel: Parcel[_Contents]
+    packed: PackedArrays[_Contents]
     plan: Plan
     size: int
     number: int
 
     def pin_memory(self) -> Self:
-        self.parcel.pin_memory()
+        self.packed.pin_memory()
         return self
 
 
@@ -169,7 +169,7 @@ class TrainingBatches(Dataset[RawBatch]):
             labels,
             domains,
         )
-        return RawBatch(Parcel(contents), plan, size, number)
+        return RawBatch(PackedArrays(contents), plan, size, number)
 
     def _pixels(self, sources: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The images themselves, or where the device has them."""
@@ -179,7 +179,7 @@ class TrainingBatches(Dataset[RawBatch]):
 
     def finish(self, raw: RawBatch, device: torch.device) -> DrawnBatch:
         """Move a batch to the device, and augment and normalise it there."""
-        sent = raw.parcel.open(device)
+        sent = raw.packed.open(device)
         groups = sent.groups
         if store := self.on_device:
             groups = [crops._replace(pixels=store.lines(crops.pixels, crops.across.source)) for crops in groups]

@@ -22,7 +22,8 @@ from sagnet_rp.files.threads import read_each
 from sagnet_rp.files.writing import atomic, write_text
 from sagnet_rp.settings.data import DataSettings
 
-VERSION = 4
+VERSION = 5
+FILES = "files.txt"
 STORED_SIDE = 256
 
 
@@ -46,12 +47,12 @@ class ImageStore:
         self.paths = [sample.path for sample in samples]
         self.pixels: torch.Tensor | None = None
         self.unwritable = ""
-        key = [VERSION, side, self.domain, value_range, tolerate_truncated, *map(os.path.abspath, self.paths)]
-        self.folder = cache_home() / "decoded" / short_hash(key) / short_hash([*map(file_stamp, self.paths)])
+        files = [os.path.abspath(path) for path in self.paths]  # noqa: PTH100
+        key = [VERSION, side, self.domain, value_range, tolerate_truncated, os.path.commonpath(files)]
+        self.folder = cache_home() / "decoded" / short_hash(key) / short_hash([files, [*map(file_stamp, files)]])
         with self._lock():
             with self._writing():
-                for outdated in {*self.folder.parent.glob("*/")} - {self.folder}:
-                    shutil.rmtree(outdated, ignore_errors=True)
+                self._remove_earlier_versions({short_hash(file) for file in files})
                 for abandoned in self.folder.glob(".partial-*"):
                     abandoned.unlink()
             self.shapes = self._shapes()
@@ -71,6 +72,8 @@ class ImageStore:
         file = self.folder / "pixels.uint8"
         with self._lock():
             if not os.access(file, os.R_OK) or file.stat().st_size != self.nbytes:
+                with self._writing():
+                    self.folder.mkdir(exist_ok=True)
                 if self.unwritable or self.nbytes > shutil.disk_usage(self.folder).free:
                     raise UserError(
                         f"cannot keep {self.nbytes / 1e9:.2g} GB of decoded images in {cache_home()} "
@@ -82,6 +85,15 @@ class ImageStore:
                     output.writelines(image.data for image in track(images, f"Decoding {self.domain}", len(self.paths)))
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # torch has no read-only tensors
                 self.pixels = torch.from_numpy(np.memmap(file, np.uint8, mode="r"))
+
+    def _remove_earlier_versions(self, files: set[str]) -> None:
+        """Delete the domain's other caches that share most of their files with this one, which then records its own."""
+        for other in set(self.folder.parent.glob("*/")) - {self.folder}:
+            theirs = set((other / FILES).read_text().split()) if (other / FILES).is_file() else set()
+            if 2 * len(theirs & files) >= len(theirs):
+                shutil.rmtree(other, ignore_errors=True)
+        if not (self.folder / FILES).is_file():
+            write_text(self.folder / FILES, "\n".join(sorted(files)))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -97,7 +109,7 @@ class ImageStore:
         return nullcontext()
 
     def _shapes(self) -> np.ndarray:
-        """Measured anew unless their file matches its checksum: with wrong shapes, the cache reads as other images."""
+        """Return the stored shapes if they match their checksum, since wrong ones would read as other images."""
         file, checksum = self.folder / "shapes.npy", self.folder / "shapes.sha256"
         with suppress(OSError):
             if file_sha256(file).encode() == checksum.read_bytes():

@@ -67,7 +67,9 @@ class ScoredSplit:
         target = _without_met(split.target, contacts, ("unlabelled",), split.doubles)
         roles = {name: provenance.role_of(name, samples, contacts) for name, samples in split.target.items()}
 
-        left_out, copies, whole = {}, {}, split.val | split.target
+        left_out = {}
+        copies = {}
+        whole = split.val | split.target
         for name, scored in (val | target).items():
             if len(scored) < len(whole[name]):
                 left_out[name] = len(whole[name]) - len(scored)

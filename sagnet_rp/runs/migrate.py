@@ -71,7 +71,8 @@ def _settings(stored: Tree, version: int, source: object) -> TrainSettings:
 
 def _inputs(stored: Tree, settings: TrainSettings) -> dict[str, str]:
     """Return the inputs of an older record or result, marked wherever the same settings do something else today."""
-    inputs, algorithm = dict(stored["inputs"]), settings.algorithm.class_name
+    inputs = dict(stored["inputs"])
+    algorithm = settings.algorithm.class_name
     if views := flatten(stored["settings"]).get(PROBE_VIEWS):
         inputs[PROBE_VIEWS] = str(views)
     if settings.adaptation and algorithm in IGNORED_THE_TARGET:
@@ -233,7 +234,8 @@ def _first_provenance(run: Path, data: DataSettings | None) -> "Provenance":
     def read(name: str) -> Tree:
         return read_json(run / name) if (run / name).is_file() else {}
 
-    sides, ended = read("split.json"), read("result.json")
+    sides = read("split.json")
+    ended = read("result.json")
     adaptation = ended.get("adaptation") or {}
     unlabelled = read("adapted.json").get("pictures", [UNKNOWN] if adaptation else [])
     images = dict.fromkeys(unlabelled, SeenImage("unlabelled", taught=bool(adaptation.get("teacher"))))

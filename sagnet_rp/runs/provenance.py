@@ -166,7 +166,8 @@ class Provenance:
     def _copies(self, images: Images) -> dict[Sample, SeenImage]:
         """Return, for each image that has copies in the record, the copy with the strongest use."""
         numbers = copy_sets([*self._identities(), *images.values()])
-        own_numbers, their_numbers = numbers[: len(self.images)], numbers[len(self.images) :]
+        own_numbers = numbers[: len(self.images)]
+        their_numbers = numbers[len(self.images) :]
         by_set = _strongest(zip(own_numbers, self.images.values(), strict=True))
         return {
             sample: by_set[number] for sample, number in zip(images, their_numbers, strict=True) if number in by_set

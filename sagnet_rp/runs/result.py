@@ -94,12 +94,16 @@ def as_result(content: Tree, source: object) -> RunResult:
 
 
 def counts_in_words(left_out: Mapping[str, int], copies: Mapping[str, int]) -> list[str]:
-    sentences = {
+    """Return a sentence on the images that are not scored, and one on the copies that are, where there are any."""
+    openings = {
         "Not scored, since the model has met them, a copy or their group": left_out,
         "Copies of training images that are scored, since the published lists stay whole": copies,
     }
-    listed = {text: [f"{count} in {name}" for name, count in counts.items()] for text, counts in sentences.items()}
-    return [f"{text}: {first_few(counts)}." for text, counts in listed.items() if counts]
+    sentences = []
+    for opening, counts in openings.items():
+        if places := [f"{count} in {name}" for name, count in counts.items()]:
+            sentences.append(f"{opening}: {first_few(places)}.")
+    return sentences
 
 
 class FurtherScores(BaseModel):
@@ -124,14 +128,14 @@ class FurtherScores(BaseModel):
 
 
 def read_further_scores(run: Path) -> list[FurtherScores]:
-    """The earliest first."""
+    """Return the scores that `evaluate` has kept in a run, the earliest first."""
     files = sorted((run / SCORES).glob("[!.]*.json"))
     found = [as_record(FurtherScores, read_json(path), path, "a run's scores") for path in files]
     return sorted(found, key=lambda scores: scores.finished)
 
 
 def is_web_trained(backbone: str, weights: str = "pretrained") -> bool:
-    """Such a model has seen sketches, paintings and perhaps a benchmark's own images, as ImageNet's have not.
+    """Whether a backbone learnt from web images, which include sketches, paintings and perhaps a benchmark's own.
 
     `weights` is a result's tag, or the setting. Of a local file's name, only whole words count.
     """

@@ -37,7 +37,7 @@ def make_trainer(
     callbacks: list[Callback],
     loggers: Sequence[Logger] = (),
 ) -> Trainer:
-    """Logs to TensorBoard under `out`, if given. Validation and checkpoints are left to the callbacks."""
+    """Return a Trainer that logs to TensorBoard under `out`. Validation and checkpoints are left to the callbacks."""
     processes = settings.devices * settings.nodes
     plugins: list[Any] = [AtomicCheckpointIO(), *_cluster(settings)]
     if precision == "fp16":
@@ -67,7 +67,7 @@ def make_trainer(
 
 
 def _cluster(settings: TrainerSettings) -> list[LightningEnvironment]:
-    """Lightning starts the processes itself, unless a launcher has started exactly as many as are wanted."""
+    """Return the plugin that lets Lightning start the processes, unless a launcher has started just as many."""
     wanted = settings.devices * settings.nodes
     launchers = [kind for kind in (TorchElasticEnvironment, SLURMEnvironment) if kind.detect()]
     if wanted == 1 or not launchers:

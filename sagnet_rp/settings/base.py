@@ -24,9 +24,10 @@ def _expand(path: Path) -> Path:
 
 
 def _listed(value: Any) -> Any:
-    return (
-        [] if value is None else [value] if isinstance(value, str | dict) or not isinstance(value, Iterable) else value
-    )
+    if value is None:
+        return []
+    is_one_value = isinstance(value, str | dict) or not isinstance(value, Iterable)
+    return [value] if is_one_value else value
 
 
 UserPath = Annotated[Path, AfterValidator(_expand)]
@@ -35,7 +36,7 @@ Several = Annotated[list[T], BeforeValidator(_listed)]
 
 
 def fields_of(group: type[BaseModel]) -> dict[str, FieldInfo]:
-    """A group's settings, under the names that users write."""
+    """Return a group's settings, under the names that users write."""
     return {field.alias or name: field for name, field in group.model_fields.items()}
 
 
@@ -63,7 +64,7 @@ class Settings(BaseModel):
 
 
 def _fitted(value: Any, annotation: Any) -> Any:
-    """`none` is None where a setting may be that, and a path is text where it takes a name or a file."""
+    """Return a value as its setting takes it: `none` as None, and a path as text where it takes a name too."""
     kinds = get_args(annotation) or (annotation,)
     if isinstance(value, str) and value in NONE and NoneType in kinds:
         return None

@@ -171,7 +171,7 @@ class DataSettings(Settings):
         return self
 
     def share(self, sources: int) -> int:
-        """Images from each of this many sources in a batch."""
+        """Return how many images each of this many sources has in a batch."""
         return self.per_domain * (self.single_source_factor if sources == 1 else 1)
 
     @property

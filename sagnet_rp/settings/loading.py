@@ -38,7 +38,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The types of a union, without their constraints."""
+    """Return the types of a union, without their constraints."""
     if get_origin(annotation) is Annotated:
         return alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
@@ -47,13 +47,13 @@ def alternatives(annotation: Any) -> list[Any]:
 
 
 def group_of(annotation: Any) -> type[BaseModel] | None:
-    """The group of settings that a field may hold."""
+    """Return the group of settings that a field may hold."""
     kinds = alternatives(annotation)
     return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
 
 
 def merge(tree: Any, changes: Mapping[str, Any], model: type[BaseModel] | None = None) -> Tree:
-    """`changes` laid over `tree`, which are settings of `model`. Keys may be dotted.
+    """Return `changes` laid over `tree`. Both are settings of `model`, and their keys may be dotted.
 
     A group that was a preset's name keeps that preset, an empty group changes nothing, and an algorithm that is given
     another `class` loses the earlier one's `args`.
@@ -62,7 +62,7 @@ def merge(tree: Any, changes: Mapping[str, Any], model: type[BaseModel] | None =
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
-    """The leaves of a tree under their dotted names."""
+    """Return the leaves of a tree under their dotted names."""
     leaves: Tree = {}
     for key, value in tree.items():
         leaves |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
@@ -70,7 +70,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
 
 
 def _lay(old: Any, changes: list[Any], annotation: Any, path: tuple[str, ...]) -> Any:
-    """One setting or group after `changes`, which are all that one config says of it. BLANK is an unset group."""
+    """Return one setting or group after all that one config `changes` of it. BLANK stands for an unset group."""
     if len(path) > MAX_DEPTH:
         raise UserError(f"{'.'.join(path[:3])}...: nested deeper than {MAX_DEPTH} levels")
     members: dict[str, list[Any]] | None = None
@@ -98,8 +98,9 @@ def _lay(old: Any, changes: list[Any], annotation: Any, path: tuple[str, ...]) -
 
 
 def _spelled_out(value: Any, annotation: Any, path: tuple[str, ...]) -> Any:
-    """A group's short forms: nothing at all, and a class alone."""
-    group, kinds = group_of(annotation), alternatives(annotation)
+    """Return a group in full, where it was given as nothing at all, or as a class alone."""
+    group = group_of(annotation)
+    kinds = alternatives(annotation)
     if value is BLANK or isinstance(value, Mapping | BaseModel) or not (group or _open_group(annotation)):
         return value
     if value is None and NoneType not in kinds:
@@ -128,7 +129,7 @@ def _as_group(value: Any) -> Tree:
 
 
 def _open_group(annotation: Any) -> Any:
-    """The `dict[str, ...]` that a field may hold, whose keys the user picks."""
+    """Return the `dict[str, ...]` that a field may hold, whose keys the user picks."""
     return next((kind for kind in alternatives(annotation) if get_origin(kind) is dict), None)
 
 
@@ -140,12 +141,12 @@ def _member(annotation: Any, key: str) -> Any:
 
 
 def load_settings(model: type[S], /, *configs: Config, **settings: Any) -> S:
-    """What a function's `*configs, **settings` say, read as the command line reads `-c` and its flags."""
+    """Return what a function's `*configs, **settings` say, read as the command line reads `-c` and its flags."""
     return resolve(model, configs, as_overrides(settings))
 
 
 def as_overrides(settings: Mapping[str, Any]) -> Tree:
-    """Flags or keyword arguments in the order in which they apply: a group before its members."""
+    """Return flags or keyword arguments in the order in which they apply, which is a group before its members."""
     return dict(sorted(settings.items()))
 
 
@@ -192,18 +193,18 @@ def with_bases(file: ConfigFile, model: type[BaseModel]) -> Tree:
 
 
 def shipped_configs(folder: str) -> dict[str, Path]:
-    """By name."""
+    """Return the files of the shipped configs in this folder, by their names."""
     files = sorted((SHIPPED / folder).rglob("*.yaml"))
     return {path.relative_to(SHIPPED / folder).with_suffix("").as_posix(): path for path in files}
 
 
 def is_file(name: str, beside: Path = Path()) -> bool:
-    """pathlib would raise for an unknown user, and for a name that is too long."""
+    """Whether a name is that of a file. pathlib alone would raise for an unknown user, or for a very long name."""
     return os.path.isfile(beside / os.path.expanduser(name))  # noqa: PTH111, PTH113
 
 
 def find_config(name: str | os.PathLike[str], beside: Path = Path()) -> Path:
-    """A config by its path, or by its shipped name such as `pacs/sagnet`."""
+    """Return a config's file, from its path or from its shipped name such as `pacs/sagnet`."""
     if not isinstance(name, str | os.PathLike):
         raise UserError(f"a config is a shipped name, a path or a dict, not {brief(name)}")
     name = os.fspath(name)
@@ -219,7 +220,7 @@ def find_config(name: str | os.PathLike[str], beside: Path = Path()) -> Path:
 
 
 def read_config(config: Config) -> ConfigFile:
-    """With the configs that it names as `base`."""
+    """Return a config, with the configs that it names as `base`."""
     if isinstance(config, Mapping):
         return _read(config, (), count())
     return replace(_read(find_config(config), (), count()), name=os.fspath(config))

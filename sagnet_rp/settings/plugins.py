@@ -85,13 +85,13 @@ class AlgorithmSettings(ClassSettings):
     @field_validator("class_name")
     @classmethod
     def _shorten(cls, name: str) -> str:
-        """Every spelling of a shipped algorithm is one setting, so that their runs pool."""
+        """Return one name for every spelling of a shipped algorithm, so that their runs pool."""
         shipped = re.fullmatch(r"(?:sagnet_rp\.algorithms\.(?:\w+\.)?)?(\w+)", name)
         return shipped[1].lower() if shipped else name
 
 
 def typed(value: Any) -> Any:
-    """Unquoted text that spells a number or a truth value becomes one."""
+    """Return the value with each unquoted text that spells a number or a truth value turned into one."""
     if isinstance(value, dict):
         return {str(key): typed(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
@@ -157,7 +157,7 @@ Range = Uniform | LogUniform | Choice
 
 
 def read_range(given: object) -> Range:
-    """A range as a flag or a config has it: `log:LOW:HIGH` or `uniform:LOW:HIGH`, either with `:int`, or a list."""
+    """Return the range that is written as `log:LOW:HIGH` or `uniform:LOW:HIGH`, either with `:int`, or as a list."""
     if isinstance(given, Uniform | Choice):
         return given
     if isinstance(given, list | tuple):

@@ -81,11 +81,11 @@ class RPSettings(Settings):
         return self.matrix == "binary"
 
     def measurements(self, size: int) -> int:
-        """M = floor(rate N) for channels of `size` entries, and at least 1."""
+        """Return M = floor(rate N) for channels of `size` entries, and at least 1."""
         return max(1, int(self.rate * size + 1e-9))  # 0.29 * 100 is 28.999... in floating point
 
     def matrix_bytes(self, size: int) -> int:
-        """The memory of one matrix for channels of `size` entries."""
+        """Return the memory of one matrix for channels of `size` entries."""
         rows = self.measurements(size)
         if self.matrix == "fourier":
             return 16 * size

@@ -118,12 +118,12 @@ class StylizeSettings(Settings):
 
 
 def _has_steps(given: dict[str, Any]) -> bool:
-    """Of settings that are not yet validated, where a flag's value is still text."""
+    """Whether these settings ask for steps. They are not yet validated, so a flag's value is still text."""
     return str(given.get("steps", 0)) != "0"
 
 
 def variants(comparison: str, settings: StylizeSettings) -> list[Variants]:
-    """The rows that one content and style get. They differ from `settings.rp` only in what is being compared."""
+    """Return the rows that one content and style get. They differ from `settings.rp` only in what is compared."""
     base = settings.rp or RPSettings.model_validate(settings.method)
     if settings.rp_may_yield and comparison != "rp":  # the paper's figures vary its authors' preset
         base = RPSettings.model_validate(settings.method)

@@ -196,7 +196,7 @@ class TrainSettings(Settings):
     sweep: SweepMarks = SweepMarks()
 
     def tree(self) -> Tree:
-        """Plain values, as a config holds them."""
+        """Return the settings as plain values, as a config holds them."""
         return self.model_dump(mode="json", by_alias=True)
 
     def protocol(self) -> Tree:

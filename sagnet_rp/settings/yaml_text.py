@@ -33,7 +33,8 @@ class _TextLoader(yaml.SafeLoader):
         self.extents: dict[yaml.Node, tuple[int, int]] = {}  # the values in each finished node, and its height
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        mark, before = self.peek_event().start_mark, self.values
+        mark = self.peek_event().start_mark
+        before = self.values
         if self.check_event(yaml.AliasEvent):
             node: Any = super().compose_node(parent, index)
             if node not in self.extents:

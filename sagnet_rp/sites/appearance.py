@@ -39,7 +39,8 @@ class Clusters(BaseModel):
 
     def residuals(self, features: Tensor) -> Tensor:
         """Return the features minus their nearest centres, which hardly depends on the mix of classes."""
-        centres, deviations = torch.tensor(self.centres), torch.tensor(self.deviations)
+        centres = torch.tensor(self.centres)
+        deviations = torch.tensor(self.deviations)
         return features - centres[torch.cdist(features / deviations, centres / deviations).argmin(1)]
 
 

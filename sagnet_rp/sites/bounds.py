@@ -79,7 +79,8 @@ def safe_threshold(
     Thresholds are tested from the `first` to ever laxer ones, until one fails, which spends the risk only once
     (Angelopoulos et al. 2021). Each further one lies where the test can bear one more mistake.
     """
-    levels, largest = -np.sort(-confidences), _largest(groups)
+    levels = -np.sort(-confidences)
+    largest = _largest(groups)
     further = [levels[size - 1] for size in (*images_needed(len(levels), largest, rate, confidence), len(levels))]
     threshold = None
     for level in [first, *(level for level in further if level < first)]:
@@ -109,7 +110,8 @@ def labels_needed(
 ) -> int | None:
     """Return about how many labels in all might reach `rate`, if further groups were like these. None if none would."""
     accepted = confidences >= (first or 0)
-    images, errors = np.array([accepted.sum()]), np.array([wrong[accepted].sum()])
+    images = np.array([accepted.sum()])
+    errors = np.array([wrong[accepted].sum()])
     if first is None:  # any threshold may yet be the first
         images = np.arange(1, len(wrong) + 1)[len(wrong) // 2 :]
         errors = wrong[np.argsort(-confidences, kind="stable")].cumsum()[images - 1]

@@ -114,8 +114,10 @@ class Certificate(BaseModel):
         """Return what can be promised at this rate of errors."""
         if listed := [promise for promise in self.promises if promise.max_error == max_error]:
             return listed[0]
-        confidences, wrong = np.array(self.audit.confidences), np.array(self.audit.wrong, bool)
-        groups, looks = np.array(self.audit.groups, int), np.array(self.audit.looks or [0] * len(wrong))
+        confidences = np.array(self.audit.confidences)
+        wrong = np.array(self.audit.wrong, bool)
+        groups = np.array(self.audit.groups, int)
+        looks = np.array(self.audit.looks or [0] * len(wrong))
         first = first_threshold(confidences, groups, looks, max_error, self.confidence)
         audit = confidences, wrong, groups
         least = None if first is None else safe_threshold(*audit, first, max_error, self.confidence)
@@ -127,7 +129,9 @@ class Certificate(BaseModel):
     def miss_promise(self, name: str, max_miss: float) -> MissPromise:
         """Return what can be promised at this rate of misses, for a class of `must_find`."""
         audit = self.must_find[name]
-        scores, has_it, groups = np.array(audit.scores), np.array(audit.has_it, bool), np.array(audit.groups, int)
+        scores = np.array(audit.scores)
+        has_it = np.array(audit.has_it, bool)
+        groups = np.array(audit.groups, int)
         promise = MissPromise(must_find=name, max_miss=max_miss, min_log_odds=None)
         least = finding_threshold(scores[has_it], groups[has_it], max_miss, self.confidence)
         if least is None:
@@ -151,7 +155,8 @@ class Certificate(BaseModel):
         if any_mix and self.clusters and self.residuals:
             return self.residuals.shift(self.clusters.residuals(features), independent)
         shift, is_clear = self.appearance.shift(features, independent)
-        audited, given = np.sort(self.audit.confidences), np.sort(confidences.numpy())
+        audited = np.sort(self.audit.confidences)
+        given = np.sort(confidences.numpy())
         if is_clear or not len(audited):
             return shift, is_clear
         both = np.concatenate([audited, given])

@@ -45,7 +45,8 @@ def _groups(site: Site) -> Iterator[tuple[float, list[str]]]:
 
 def waiting_images(site: Site, purpose: Purpose) -> list[str]:
     """Return the images that are next for this purpose. None was drawn before, or shares a group with the other's."""
-    audited, teaching = site.drawn("audit"), [*site.drawn("teach"), *site.teaching]
+    audited = site.drawn("audit")
+    teaching = [*site.drawn("teach"), *site.teaching]
     others = teaching if purpose == "audit" else audited
     closed_groups = {site.images[content].group for content in others} - {""}
     taken = {*audited, *teaching}

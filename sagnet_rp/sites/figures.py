@@ -45,7 +45,8 @@ def class_figures(
     logits: Tensor, labels: np.ndarray, groups: np.ndarray, number: int, confidence: float, shares: np.ndarray | None
 ) -> ClassFigures:
     """Return the figures of the class with this number, from images that all have a label."""
-    has_it, is_given = labels == number, logits.argmax(1).numpy() == number
+    has_it = labels == number
+    is_given = logits.argmax(1).numpy() == number
     figures = ClassFigures()
     if has_it.any():
         figures.sensitivity = Share.of(is_given[has_it], groups[has_it], confidence)
@@ -75,7 +76,8 @@ def _rate(hits: np.ndarray, groups: np.ndarray, weights: np.ndarray, confidence:
 
 def _predictive_value(prevalence: float, own_rate: np.ndarray, other_rate: np.ndarray) -> Estimate | None:
     """Return the share of an answer that is right, by Bayes' rule. None for an answer that is never given."""
-    right, wrong = prevalence * own_rate, (1 - prevalence) * (1 - other_rate)
+    right = prevalence * own_rate
+    wrong = (1 - prevalence) * (1 - other_rate)
     if not right[0] + wrong[0]:
         return None
     value, low, high = (right / (right + wrong).clip(min=1e-300)).tolist()

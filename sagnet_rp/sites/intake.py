@@ -30,7 +30,8 @@ def labelled_images(
     known = _KnownImages(sites, images)
     found: dict[str, Sample] = {}
     for file in files:
-        rows, finder = label_rows(file, classes), FileFinder(file.parent)
+        rows = label_rows(file, classes)
+        finder = FileFinder(file.parent)
         paths = [finder.at(Path(row.name.replace("\\", "/"))) for row in rows]
         hashes = iter(content_hashes([path for path in paths if path]))
         own: dict[str, Sample] = {}
@@ -164,7 +165,8 @@ def recognise_draw(site: Site, labelled: Container[str], met: Container[str]) ->
 def take_for_audit(site: Site, labelled: Sequence[str], met: Container[str], is_random: bool) -> list[str]:
     """Record what these labelled images are to the audit, and return those that are none of our own draws."""
     recognise_draw(site, set(labelled), met)
-    audited, for_teaching = set(site.drawn("audit")), set(site.drawn("teach"))
+    audited = set(site.drawn("audit"))
+    for_teaching = set(site.drawn("teach"))
     others = [content for content in labelled if content not in audited and content not in for_teaching]
     if is_random and others:
         site.draws.append(Draw(purpose="audit", images=others, is_stated=True))

@@ -74,7 +74,8 @@ class Site(BaseModel):
                 self.labels[content] = label
 
     def sample(self, content: str, labelled: bool = True) -> Sample:
-        image, label = self.images[content], self.labels.get(content) if labelled else None
+        image = self.images[content]
+        label = self.labels.get(content) if labelled else None
         return Sample(image.path, self.name, label.label if label else "", image.path, image.group)
 
     def drawn(self, purpose: Purpose) -> list[str]:

@@ -23,7 +23,8 @@ def promise_in_words(certificate: Certificate, promise: Promise) -> str:
         )
     if certificate.overall is None:
         return f"The labels from {certificate.site} are no random sample, so they promise no error rate. {NOT_RANDOM}"
-    images, groups = certificate.overall.images, len(set(certificate.audit.groups))
+    images = certificate.overall.images
+    groups = len(set(certificate.audit.groups))
     labels = f"{images} labels" + (f" of {groups} groups" if groups < images else "")
     advice = "The model is wrong too often, even where it is surest"
     if promise.labels_needed:
@@ -34,7 +35,8 @@ def promise_in_words(certificate: Certificate, promise: Promise) -> str:
 
 def miss_promise_in_words(certificate: Certificate, promise: MissPromise) -> str:
     """Return what is promised at this rate of misses and what that costs, or why nothing is."""
-    rate, name = f"{100 * promise.max_miss:g}%", promise.must_find
+    rate = f"{100 * promise.max_miss:g}%"
+    name = promise.must_find
     if promise.min_log_odds is None:
         count = sum(certificate.must_find[name].has_it)
         advice = f". That takes at least {promise.labels_needed} of them" if promise.labels_needed else ""

@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from statistics import fmean
 from typing import Any
 
@@ -21,7 +20,7 @@ from sagnet_rp.settings.train import AverageSettings, TrainSettings
 
 
 class WeightAverage(StepCallback):
-    """Until it starts, the average is the current weights."""
+    """An equal or an exponential average of the weights, from step `first` on. Before that it is the current ones."""
 
     def __init__(self, backbone: nn.Module, settings: TrainSettings, batches: TrainingBatches) -> None:
         self.backbone, self.settings, self.batches = backbone, settings, batches
@@ -41,7 +40,7 @@ class WeightAverage(StepCallback):
         """Take note of the current weights' validation loss, which only SWAD has a use for."""
 
     def candidate(self, device: torch.device) -> nn.Module:
-        """The average, with batch-norm statistics of its own activations on training batches."""
+        """Return the average, with batch-norm statistics of its own activations on training batches."""
         if self.step < self.first:
             return self.backbone
         if not self.settings.model.freeze_norm:
@@ -86,7 +85,10 @@ class Valley:
         self.waiting: list[Stretch] = []
         """Before the valley is found, the last few stretches. After that, the high ones since its end, as one."""
         self.found: Stretch | None = None
-        self.limit, self.highs = math.inf, 0
+        self.limit = math.inf
+        """The loss above which a stretch is high."""
+        self.highs = 0
+        """How many stretches in a row have been high."""
 
     def add(self, step: int, weights: Sequence[Tensor]) -> None:
         if self.open:
@@ -95,40 +97,61 @@ class Valley:
             self.open = Stretch(step, step, [weight.clone() for weight in weights])
 
     def observe(self, loss: float) -> None:
-        if not (ended := self.open):
+        """End the open stretch with this validation loss."""
+        ended = self.open
+        if ended is None:
             return
-        self.open, ended.mean = None, [mean.cpu() for mean in ended.mean]
+        self.open = None
+        ended.mean = [mean.cpu() for mean in ended.mean]
         ended.loss = math.inf if math.isnan(loss) else loss
         if self.found:
-            return self._extend(self.found, ended)
+            self._extend(self.found, ended)
+        else:
+            self._look_for_start(ended)
+
+    def _look_for_start(self, ended: Stretch) -> None:
+        """Open the valley if the oldest of the last `converge` losses is the lowest of them."""
         converge = self.settings.converge
-        self.waiting = [*self.waiting, ended][-max(converge, self.settings.patience - 1) :]
-        earlier, latest = self.waiting[:-converge], self.waiting[-converge:]
-        if len(latest) == converge and latest[0].loss == min(one.loss for one in latest):
-            self.limit = (1 + self.settings.tolerance) * fmean(one.loss for one in latest)
-            low = [*takewhile(lambda one: one.loss <= self.limit, reversed(earlier))][::-1]
-            self.waiting, (self.found, *rest) = [], [*low, *latest]
-            for stretch in rest:
-                self._extend(self.found, stretch)
+        remembered = max(converge, self.settings.patience - 1)
+        self.waiting = [*self.waiting, ended][-remembered:]
+        latest = self.waiting[-converge:]
+        losses = [stretch.loss for stretch in latest]
+        if len(latest) < converge or losses[0] > min(losses):
+            return
+
+        self.limit = (1 + self.settings.tolerance) * fmean(losses)
+        members = list(latest)
+        for stretch in reversed(self.waiting[:-converge]):
+            if stretch.loss > self.limit:
+                break
+            members.insert(0, stretch)
+        self.waiting = []
+        self.found = members[0]
+        for stretch in members[1:]:
+            self._extend(self.found, stretch)
 
     def _extend(self, found: Stretch, ended: Stretch) -> None:
+        """Add a stretch to the valley. A high one waits until a low one follows it."""
         if self.waiting:
             self.waiting[0].join(ended)
         else:
             self.waiting = [ended]
-        self.highs = self.highs + 1 if ended.loss > self.limit else 0
-        if not self.highs:
+        if ended.loss > self.limit:
+            self.highs += 1
+        else:
+            self.highs = 0
             found.join(self.waiting.pop())
 
 
 class SWAD(WeightAverage):
-    """Needs to `observe` the validation loss of the weights that train."""
+    """The average over the valley of the validation loss, which it must `observe` at every validation."""
 
     version = 2
 
     def __init__(self, backbone: nn.Module, settings: TrainSettings, batches: TrainingBatches) -> None:
         super().__init__(backbone, settings, batches)
-        self.first, self.valley = 0, Valley(settings.average)
+        self.first = 0
+        self.valley = Valley(settings.average)
 
     def after_step(self, trainer: Trainer, module: Any, outputs: Any, batch: Any) -> None:
         self.valley.add(self.step, [parameter.detach() for parameter in self.backbone.parameters()])
@@ -137,7 +160,7 @@ class SWAD(WeightAverage):
         self.valley.observe(loss)
 
     def candidate(self, device: torch.device) -> nn.Module:
-        """The valley's average. A run that ends before one is found has its last stretch."""
+        """Return the valley's average. A run that ends before one is found gets its last stretch."""
         stretch = self.valley.found or self.valley.waiting[-1]
         hint = "" if self.valley.found else " The loss was still falling: train longer, or validate more often."
         rank_zero_only(notice)(f"SWAD averages steps {stretch.first} to {stretch.last}.{hint}")
@@ -153,15 +176,20 @@ class SWAD(WeightAverage):
 
 
 def _plain(value: Any) -> Any:
-    return [*map(_plain, value)] if isinstance(value, list) else vars(value) if isinstance(value, Stretch) else value
+    """Return the value with each stretch as a dict, which a checkpoint can hold."""
+    if isinstance(value, list):
+        return [_plain(member) for member in value]
+    return vars(value) if isinstance(value, Stretch) else value
 
 
 def _restored(value: Any) -> Any:
-    return (
-        [*map(_restored, value)] if isinstance(value, list) else Stretch(**value) if isinstance(value, dict) else value
-    )
+    if isinstance(value, list):
+        return [_restored(member) for member in value]
+    return Stretch(**value) if isinstance(value, dict) else value
 
 
 def make_average(backbone: nn.Module, settings: TrainSettings, batches: TrainingBatches) -> WeightAverage | None:
+    if settings.average.kind == "none":
+        return None
     kind = SWAD if settings.average.kind == "swad" else WeightAverage
-    return kind(backbone, settings, batches) if settings.average.kind != "none" else None
+    return kind(backbone, settings, batches)

@@ -150,7 +150,9 @@ class _Hold:
     """The squared distance of a layer's weight from where it is now."""
 
     def __init__(self, layer: Any, strength: float) -> None:
-        self.layer, self.strength, self.start = layer, strength, layer.weight.detach().clone()
+        self.layer = layer
+        self.strength = strength
+        self.start = layer.weight.detach().clone()
 
     def __call__(self) -> Tensor:
         self.start = self.start.to(self.layer.weight.device)

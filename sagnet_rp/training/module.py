@@ -82,7 +82,8 @@ class TrainingModule(LightningModule):
         return self.teacher if self.teacher is not None and self.algorithm.saves_teacher else self.network.backbone
 
     def training_step(self, batch: Any, *args: Any) -> dict[str, Any]:
-        number, unlabelled = batch[3], getattr(batch, "unlabelled", None)
+        number = batch[3]
+        unlabelled = getattr(batch, "unlabelled", None)
         given = self._algorithms_batch(batch, unlabelled)
         if radius := self.settings.optimizer.sam:
             stateful = [self.layers, self.algorithm]
@@ -167,7 +168,7 @@ class TrainingModule(LightningModule):
         return self.global_step % self.settings.model.adversary.every == 0
 
     def _resting(self) -> list[nn.Module]:
-        """The style branch, on a step that leaves it out."""
+        """Return the style branch on a step that leaves it out, and otherwise nothing."""
         return [] if self._style_is_due() else [*filter(None, (self.adversary, self.network.style_head))]
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
@@ -180,7 +181,7 @@ class TrainingModule(LightningModule):
                 setattr(module, name, self._shared(buffer.detach()))
 
     def _shared(self, buffer: Tensor) -> Tensor:
-        """The mean over the devices, or the largest of whole numbers."""
+        """Return the buffer's mean over the devices, or the largest if it holds whole numbers."""
         if not self._trainer or self.trainer.world_size == 1:
             return buffer
         return self.trainer.strategy.reduce(buffer.clone(), reduce_op="mean" if buffer.is_floating_point() else "max")
@@ -214,7 +215,7 @@ class TrainingModule(LightningModule):
         return self._trainer and getattr(self.trainer.precision_plugin, "scaler", None)
 
     def _loss_scale(self) -> Tensor | float:
-        """What fp16 multiplies the loss by, so that small gradients survive."""
+        """Return what fp16 multiplies the loss by, so that small gradients survive."""
         scaler = self._scaler()
         return scaler.scale(torch.ones((), device=self.device)) if scaler else 1.0
 
@@ -229,11 +230,13 @@ def _floating_state(module: nn.Module) -> list[Tensor]:
 
 
 def _unstride_narrow_convolutions(module: nn.Module) -> None:
-    """With AVX2, oneDNN writes past its buffer in the weight gradient of a strided 1 x 1 convolution of fewer than 8
-    channels, if they come last. Skipping the pixels beforehand computes the same.
+    """Make narrow strided 1 x 1 convolutions skip their pixels beforehand, which computes the same.
+
+    With AVX2, oneDNN writes past its buffer in the weight gradient of one with fewer than 8 channels that come last.
     """
     for conv in (part for part in module.modules() if isinstance(part, nn.Conv2d)):
-        if conv.kernel_size == (1, 1) != conv.stride and conv.padding == (0, 0) and conv.weight.shape[1] < 8:
+        is_strided_pointwise = conv.kernel_size == (1, 1) and conv.stride != (1, 1) and conv.padding == (0, 0)
+        if is_strided_pointwise and conv.weight.shape[1] < 8:
             conv.register_forward_pre_hook(partial(_skip_pixels, conv.stride))
             conv.stride = (1, 1)
 

@@ -20,7 +20,7 @@ from sagnet_rp.settings.train import OptimizerSettings, TrainSettings
 def make_optimizer(
     settings: TrainSettings, network: SagNet, layers: nn.Module, algorithm: Algorithm, adversary: Adversary | None
 ) -> torch.optim.Optimizer:
-    """Always a fused one: `TrainingModule` counts on that to see fp16's gradients before they are unscaled."""
+    """Return the run's optimizer. It is fused, which lets `TrainingModule` see fp16's gradients still scaled."""
     chosen = settings.optimizer
     parameters: list[nn.Parameter] = [p for p in (*network.parameters(), *layers.parameters()) if p.requires_grad]
     further: list[dict[str, Any]] = []  # an empty group would keep stored optimizer states from loading
@@ -47,7 +47,7 @@ def make_optimizer(
 
 
 def _refined(groups: list[dict[str, Any]], chosen: OptimizerSettings, network: SagNet) -> list[dict[str, Any]]:
-    """Each group, split by its parameters' depth and by whether they decay."""
+    """Return the groups, each split by its parameters' depth and by whether they decay."""
     if chosen.layer_decay == 1 and chosen.decay_norms:
         return groups
     depths = _depths(network) if chosen.layer_decay != 1 else {}
@@ -65,7 +65,7 @@ def _refined(groups: list[dict[str, Any]], chosen: OptimizerSettings, network: S
 
 
 def _depths(network: SagNet) -> dict[nn.Parameter, int]:
-    """How many of timm's blocks lie above each parameter. The style head's are those of the content head."""
+    """Return how many of timm's blocks lie above each parameter. The style head's are those of the content head."""
     backbone = network.backbone
     if not hasattr(backbone, "group_matcher"):
         raise UserError("optimizer.layer_decay: this model has no blocks to decay over, so leave it at 1")
@@ -108,7 +108,7 @@ class Ascent:
         radius: float,
         scale: Tensor | float = 1.0,
     ) -> None:
-        """`scale` is fp16's. The move is normalised, so it needs no undoing; a gradient that overflows makes none."""
+        """Move the weights uphill. The move is normalised, so fp16's `scale` cancels, and an overflow makes none."""
         self.owners = [*stateful, *(part for part in module.modules() if isinstance(part, _NormBase))]
         before = self._copy_buffers()
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
@@ -123,10 +123,8 @@ class Ascent:
             self.weights = [parameter.clone() for parameter in self.moved]
             length = nn.utils.get_total_norm(gradients)
             if isinstance(scale, Tensor):
-                length, gradients = (
-                    length.nan_to_num(math.inf, math.inf),
-                    [one.nan_to_num(0, 0, 0) for one in gradients],
-                )
+                length = length.nan_to_num(math.inf, math.inf)
+                gradients = [one.nan_to_num(0, 0, 0) for one in gradients]
             torch._foreach_add_(self.moved, torch._foreach_mul(gradients, radius / (length + 1e-12)))
         torch.clear_autocast_cache()  # it holds 16-bit copies of the weights as they were
 

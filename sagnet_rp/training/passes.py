@@ -63,7 +63,8 @@ class Passes:
         rows: Tensor | slice | None = None,
         weights: Sequence[Tensor] | None = None,
     ) -> Output:
-        batch, count = self.batch, len(images)
+        batch = self.batch
+        count = len(images)
         if labels is None and images is batch.images:
             labels = batch.labels
         is_first_labelled = self.labelled is None and labels is not None and weights is None and torch.is_grad_enabled()

@@ -102,7 +102,8 @@ def source_statistics(model: Classifier, sources: ByDomain) -> ClassStatistics |
 def run_plan(plan: RunPlan, watchers: Watchers | None = None) -> RunResult:
     """Train, resume, or return a finished run's stored result. A lost model is made again from the last checkpoint."""
     plan.check()
-    folder, was_finished = plan.folder, plan.folder.result.exists()
+    folder = plan.folder
+    was_finished = plan.folder.result.exists()
     if was_finished:
         notice(f"{folder.path} is finished; this is its stored result.")
         if folder.selected.exists() or not folder.last.exists():

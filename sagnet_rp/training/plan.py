@@ -64,7 +64,8 @@ class RunPlan(Setup):
         if settings.adaptation and settings.adaptation.teacher:
             teacher = Teacher(for_target(settings.adaptation.teacher, target), dataset.classes)
 
-        earlier, parents = Provenance(), []
+        earlier = Provenance()
+        parents = []
         if weights:
             earlier |= provenance_of(weights, settings.data)
             parents.append(RunFolder.of(weights))
@@ -72,7 +73,8 @@ class RunPlan(Setup):
             earlier |= teacher.folder.provenance(settings.data)
             parents.append(teacher.folder)
 
-        split, broken = honest_split(dataset, settings.data, earlier), dataset.broken
+        split = honest_split(dataset, settings.data, earlier)
+        broken = dataset.broken
         _require_known_sides(split, earlier)
         if settings.adaptation:
             split, broken_at_site = with_new_site(settings, dataset, split, target)

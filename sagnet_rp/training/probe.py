@@ -116,7 +116,8 @@ class LinearProbe(TrainingStage):
         return model, training
 
     def _regression(self, model: Classifier, split: Split, examples: Examples, is_last: bool) -> tuple[Head, Training]:
-        settings, classes = self.settings, len(model.classes)
+        settings = self.settings
+        classes = len(model.classes)
         has_one_source = len(split.train) == 1
         val = examples_of(model, split.val) if has_one_source else None
         penalty, scores = choose_penalty(examples, classes, settings, model.anchor, val)
@@ -145,7 +146,8 @@ class LinearProbe(TrainingStage):
         """
         settings, space, device = self.settings, probe.space, self.setup.device
         head = FeatureHead(*probe.solve(penalty))
-        network, anchor = SagNet(head, sr=False, style_head=False), space.weight.to(device)
+        network = SagNet(head, sr=False, style_head=False)
+        anchor = space.weight.to(device)
         network.penalties["hold"] = lambda: penalty * ((head.product()[0] - anchor) / SCALE).square().sum()
         module = self.setup.module_around(network, len(split.train))
         row_of = dict(zip(members_of(split.val), space(examples_of(model, split.val).features), strict=True))

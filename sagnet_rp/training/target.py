@@ -32,7 +32,8 @@ class Teacher:
     """A finished run that labels images for another."""
 
     def __init__(self, run: Path, classes: Sequence[str]) -> None:
-        self.folder, self.classes = RunFolder(run), classes
+        self.folder = RunFolder(run)
+        self.classes = classes
         with about("adaptation.teacher"):
             (self.digest,) = content_hashes([self.folder.require_model()])
             self.result = read_result(self.folder.result)
@@ -44,15 +45,16 @@ class Teacher:
         return {"method": self.result.method, **{name: settings[f"model.{name}"] for name in ("backbone", "weights")}}
 
     def probabilities(self, samples: Sequence[Sample], device: torch.device) -> Tensor:
-        """Calibrated, over the student's classes, for the images without augmentation."""
-        model, calibration = self.folder.model(device), read_calibration(self.folder.path)
+        """Return calibrated probabilities of the student's classes, for the images without augmentation."""
+        model = self.folder.model(device)
+        calibration = read_calibration(self.folder.path)
         logits = predictions_of(model, samples, "Scoring with the teacher").logits
         columns = [model.classes.index(name) for name in self.classes]
         return (logits[:, columns] / (calibration.temperature if calibration else 1)).softmax(1)
 
 
 def with_new_site(run: TrainSettings, dataset: Dataset, split: Split, target: str) -> tuple[Split, list[str]]:
-    """The split with its `labelled` and `unlabelled` images, and the broken files among those.
+    """Return the split with its `labelled` and `unlabelled` images, and the broken files among those.
 
     They are told apart, and ordered, by their bytes, since a path may spell a label.
     """
@@ -75,7 +77,8 @@ def with_new_site(run: TrainSettings, dataset: Dataset, split: Split, target: st
             "adaptation has no unlabelled images: give --adaptation.unlabelled FOLDER, a CSV with blank labels, "
             "or for a benchmark --adaptation.target_share 0.5"
         )
-    streams, sources = bool(labelled) + bool(unlabelled), len(split.train)
+    streams = bool(labelled) + bool(unlabelled)
+    sources = len(split.train)
     images = sources * run.data.share(sources) + streams * (settings.per_batch or run.data.per_domain)
     check_batch(images, run.data.size, "lower adaptation.per_batch, data.per_domain or data.size")
     return replace(split, labelled=[*labelled.values()], unlabelled=unlabelled), read.broken
@@ -88,10 +91,15 @@ def adaptation_inputs(split: Split, teacher: Teacher | None) -> dict[str, str]:
 
 
 def adaptation_record(split: Split, teacher: Teacher | None) -> dict[str, Any]:
-    """A result's `adaptation`. It is `inherited` where only the starting weights have seen a new site."""
-    kind = "semi_supervised" if split.labelled else "unsupervised" if split.unlabelled else "inherited"
+    """Return a result's `adaptation`. It is `inherited` where only the starting weights have seen a new site."""
+    if teacher:
+        kind = "teacher"
+    elif split.labelled:
+        kind = "semi_supervised"
+    else:
+        kind = "unsupervised" if split.unlabelled else "inherited"
     return {
-        "kind": "teacher" if teacher else kind,
+        "kind": kind,
         "pictures": len(split.unlabelled),
         "labelled": [key[:HASH] for key in _by_hash(split.labelled)],
         "teacher": teacher and teacher.record(),
@@ -163,7 +171,8 @@ class UnlabelledBatches:
             Sample(sample.path, "labelled" if sample.label else "unlabelled", f"{number:012}", sample.key)
             for number, sample in enumerate(split.labelled + split.unlabelled)
         ]
-        files, classes = Dataset(Path(), numbered), len(split.classes)
+        files = Dataset(Path(), numbered)
+        classes = len(split.classes)
         count = max(2, per_batch or sources.settings.per_domain)  # batch norm needs two
         changes = {"per_domain": count, "single_source_factor": 1, "balance_classes": False}
         self.batches = TrainingBatches(
@@ -196,7 +205,7 @@ class UnlabelledBatches:
 def adaptation_losses(
     new: UnlabelledBatch, logits: Tensor, maps: Tensor, plain_head: nn.Module | None, settings: AdaptationSettings
 ) -> dict[str, Tensor]:
-    """`logits` and the extractor's `maps` are the new site's. `plain_head` is the content head, if SR is on."""
+    """Return the losses on a new site's `logits` and `maps`. `plain_head` is the content head, if SR is on."""
     losses = {}
     if new.targets is not None:
         total = cross_entropy(logits, new.targets.to(logits.dtype), reduction="sum")

@@ -106,7 +106,8 @@ class Selection(StepCallback):
         tallies, losses, classes = {}, [], self.split.classes
         for domain, samples in self.split.val.items():
             share = samples[trainer.global_rank :: trainer.world_size]
-            logits, labels = self.logits_of(backbone, share).float(), labels_of(share, classes)
+            logits = self.logits_of(backbone, share).float()
+            labels = labels_of(share, classes)
             tallies[domain] = over_processes(tally(logits.argmax(1), labels, len(classes)))
             losses.append(float(over_processes(cross_entropy(logits, labels, reduction="sum"))) / len(samples))
         scores = {f"val/{name}": score for name, score in summary_scores(tallies).items()}

@@ -1,4 +1,4 @@
-"""`python with_autogluon.py DATASET` prints a line of results for each held-out site. It needs only autogluon.multimodal."""
+"""`python with_autogluon.py DATASET` prints a line of results for each held-out site. It needs only AutoGluon."""
 
 import json
 import sys

@@ -19,7 +19,7 @@ from sagnet_rp.loading.augment.basic import (
     padded,
     similar_shapes,
 )
-from sagnet_rp.loading.augment.changes import Parcel
+from sagnet_rp.loading.augment.changes import PackedArrays
 from sagnet_rp.settings.data import AugmentSettings
 
 TORCHVISION = [
@@ -54,7 +54,7 @@ def both_routes(images, plan, size):
         )
         for rows in similar_shapes(shapes, 24)
     ]
-    groups, colours = Parcel((groups, merged_colours(plan))).open(torch.device("cpu"))
+    groups, colours = PackedArrays((groups, merged_colours(plan))).open(torch.device("cpu"))
     return augment_in_pieces(groups, plan, size), augment_at_once(groups, colours)
 
 

@@ -60,7 +60,7 @@ def test_cached_streamed_and_device_batches_agree_on_mixed_sizes_and_modes(root)
 
 def test_a_wide_and_a_tall_image_do_not_pad_the_others(root):
     def sent():
-        return batches_of(root, per_domain=21)[0].parcel.buffer.nbytes
+        return batches_of(root, per_domain=21)[0].packed.buffer.nbytes
 
     for path in root.glob("[ap]*/*/*"):
         Image.new("RGB", (340, 256)).save(path)

@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode, TrivialAugmentWide
 from torchvision.transforms.v2 import TrivialAugmentWide as Wide
 
 from sagnet_rp.loading.augment import color
-from sagnet_rp.loading.augment.changes import Parcel, apply_changes, draw_rows
+from sagnet_rp.loading.augment.changes import PackedArrays, apply_changes, draw_rows
 from sagnet_rp.loading.augment.further import (
     LEVELS,
     OPERATIONS,
@@ -25,7 +25,7 @@ from sagnet_rp.loading.augment.further import (
 
 
 def changed(images, *changes):
-    return apply_changes(torch.tensor(images).float(), Parcel(changes).open(torch.device("cpu"))).numpy()
+    return apply_changes(torch.tensor(images).float(), PackedArrays(changes).open(torch.device("cpu"))).numpy()
 
 
 @pytest.fixture

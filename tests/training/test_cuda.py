@@ -59,7 +59,7 @@ def test_batches_are_the_same_on_the_gpu(tiny, changes):
     batches = TrainingBatches(plan.split, plan.settings.data, preprocessing, 0)
     expected = batches.finish(batches[3], torch.device("cpu"))
     raw = next(iter(batches.loader([3], torch.device("cuda"))))
-    assert batches.on_device.pixels.is_cuda and raw.parcel.buffer.is_pinned()
+    assert batches.on_device.pixels.is_cuda and raw.packed.buffer.is_pinned()
     torch.testing.assert_close(
         batches.finish(raw, torch.device("cuda")).images.cpu(), expected.images, atol=2e-3, rtol=0
     )

@@ -61,7 +61,8 @@ def auto(
     for flag, bound in {"--minutes": minutes, "--max-latency": max_latency}.items():
         if bound is not None and not 0 < bound < float("inf"):
             raise UserError(f"{flag} must be a number above 0, not {brief(bound)}")
-    folder, flags = Path(out).expanduser(), as_overrides(settings)
+    folder = Path(out).expanduser()
+    flags = as_overrides(settings)
     site_hashes = content_hashes([sample.path for sample in images_in([new_site])]) if new_site else []
     trained = RunFolder(folder / UNADAPTED if new_site else folder)
     check_outside(folder, Path(root).expanduser())
@@ -159,6 +160,7 @@ def _stored(folder: Path, request: Tree, trained: RunFolder) -> AutoResult | Non
     asked = migrate.auto_request(content, request)
     if asked.keys() <= set(FLAGS) and not trained.record.exists():
         return None  # an earlier release chose among other candidates, and trained none
-    then, now = ({key: one.get(key) for key in FLAGS} for one in (asked, request))
+    then = {key: asked.get(key) for key in FLAGS}
+    now = {key: request.get(key) for key in FLAGS}
     refuse_changes(folder, then, now, RunFolder(folder).result.exists(), asked, request)
     return stored

@@ -54,7 +54,8 @@ class Costs:
 
     def fits(self, runs: Sequence[tuple[TrainSettings, Split]]) -> float:
         """Return the seconds to fit and score one candidate on each of these splits, which share frozen features."""
-        seconds, frozen = 0.0, set()
+        seconds = 0.0
+        frozen = set()
         for settings, split in runs:
             train, val, target = map(members_of, (split.train, split.val, split.target))
             seconds += STARTING

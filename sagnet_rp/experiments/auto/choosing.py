@@ -36,7 +36,8 @@ FAILURES = (UserError, torch.OutOfMemoryError)
 
 def choose(plans: Mapping[str, RunPlan], folder: Path, request: Tree, fixed: Container[str]) -> AutoResult:
     """Compare the candidates. `fixed` are the settings that the user gave, which `auto` does not change."""
-    first, started = next(iter(plans.values())), time.monotonic()
+    first = next(iter(plans.values()))
+    started = time.monotonic()
     report = check_data(first.settings.data, folder / SHEET)
     if report.errors:
         raise UserError(f"{first_few(report.errors, 3)}\n`sagnet-rp data check` lists every problem")
@@ -53,7 +54,8 @@ def choose(plans: Mapping[str, RunPlan], folder: Path, request: Tree, fixed: Con
     schedule = Planner(first.split, folds_of, costs, *limits, fixed, _image_side(first)).schedule(recipes)
     recipes |= schedule.recipes
 
-    metric, skipped = first.settings.selection.metric, dict(schedule.skipped)
+    metric = first.settings.selection.metric
+    skipped = dict(schedule.skipped)
     comparison = Comparison(schedule.folds, first.dataset.classes, metric, bool(request["new_site"]))
     comparison.latencies = {name: costs.latency(recipe.settings) for name, recipe in recipes.items()}
     for name in sorted(schedule.recipes, key=lambda name: not recipes[name].settings.model.is_frozen):
@@ -127,7 +129,8 @@ def _require_hope(answers: list[Answers], comparison: Comparison) -> None:
 
 
 def _candidate(name: str, recipe: Recipe, comparison: Comparison, skipped: str | None) -> Candidate:
-    model, answers = recipe.settings.model, comparison.answers.get(name)
+    model = recipe.settings.model
+    answers = comparison.answers.get(name)
     return Candidate(
         name=name,
         backbone=model.backbone,

@@ -69,7 +69,8 @@ class Comparison:
         samples = self.samples(folds)
         labels = labels_of(samples, self.classes)
         rights = [(self.predicted(self.answers[name], folds) == labels).double().numpy() for name in (first, second)]
-        differences, shares = rights[0] - rights[1], self._shares_in_score(samples)
+        differences = rights[0] - rights[1]
+        shares = self._shares_in_score(samples)
         deviations = shares * (differences - shares @ differences)
         return float(np.linalg.norm(np.bincount([self.folds.groups[sample] for sample in samples], deviations)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sagnet_rp.datasets.copies import copy_sets
 from sagnet_rp.datasets.dataset import Sample
-from sagnet_rp.datasets.splits import ByDomain, Split, even_sample, leave_out, members_of
+from sagnet_rp.datasets.splits import ByDomain, Split, even_sample, leave_out, members_of, only_those
 from sagnet_rp.errors import UserError
 from sagnet_rp.files.cache import short_hash
 from sagnet_rp.runs.held_out import ScoredSplit
@@ -42,7 +42,7 @@ class Folds:
             fold_of = {sample: number % most for number, members in enumerate(whole.values()) for sample in members}
 
         def among(domains: ByDomain, folds: Container[int]) -> ByDomain:
-            return _kept(domains, {sample for sample, fold in fold_of.items() if fold in folds})
+            return only_those(domains, {sample for sample, fold in fold_of.items() if fold in folds})
 
         splits = []
         for others, own in leave_out(sorted(set(fold_of.values()))):
@@ -70,18 +70,15 @@ class Folds:
 
         splits = []
         for split in self.splits:
-            target = split.target | _kept(split.target, kept)
-            splits.append(replace(split, train=_kept(split.train, kept), val=_kept(split.val, kept), target=target))
+            target = split.target | only_those(split.target, kept)
+            splits.append(
+                replace(split, train=only_those(split.train, kept), val=only_those(split.val, kept), target=target)
+            )
         scored = [sample for split in splits for sample in members_of(split.target)]
-        before, after = (Counter((one.domain, one.label) for one in samples) for samples in (self.weights, scored))
+        before = Counter((one.domain, one.label) for one in self.weights)
+        after = Counter((one.domain, one.label) for one in scored)
         weights = {one: before[one.domain, one.label] / after[one.domain, one.label] for one in scored}
         return replace(self, splits=splits, weights=weights)
-
-
-def _kept(domains: ByDomain, kept: Container[Sample]) -> ByDomain:
-    """Return the domains with only these images, and without the domains that have none of them."""
-    chosen = {name: [sample for sample in samples if sample in kept] for name, samples in domains.items()}
-    return {name: samples for name, samples in chosen.items() if samples}
 
 
 def _scored_part(trial: Split, earlier: Provenance, images: Images, has_one_domain: bool) -> Split:

@@ -136,9 +136,11 @@ class AutoResult(BaseModel):
 
 def verdict(comparison: Comparison) -> Tree:
     """Return the keys of `auto.json` that follow from the comparison."""
-    folds, choices = comparison.all_folds, comparison.choices_without_each_fold()
+    folds = comparison.all_folds
+    choices = comparison.choices_without_each_fold()
     answers = [comparison.answers[name][fold] for fold, name in enumerate(choices)]
-    samples, predicted = comparison.samples(folds), comparison.predicted(answers, folds)
+    samples = comparison.samples(folds)
+    predicted = comparison.predicted(answers, folds)
     tallies = comparison.tallies(predicted, samples)
     scores = summary_scores(tallies)
     adapted = summary_scores(comparison.tallies(comparison.predicted(answers, folds, adapted=True), samples))
@@ -170,7 +172,8 @@ def verdict(comparison: Comparison) -> Tree:
 
 
 def _range_with_sampling_error(comparison: Comparison, predicted: torch.Tensor) -> Interval:
-    samples, folds = comparison.samples(comparison.all_folds), comparison.folds
+    samples = comparison.samples(comparison.all_folds)
+    folds = comparison.folds
     right = (predicted == labels_of(samples, comparison.classes)).numpy()
     domains = np.array([sample.domain for sample in samples])
     groups = np.array([folds.groups[sample] for sample in samples])
@@ -183,8 +186,10 @@ def _range_with_sampling_error(comparison: Comparison, predicted: torch.Tensor) 
 
 
 def _warnings(comparison: Comparison, estimate: Forecast) -> list[str]:
-    samples, warnings = comparison.samples(comparison.all_folds), []
-    chance, balanced = 1 / len({sample.label for sample in samples}), estimate.balanced_accuracy
+    samples = comparison.samples(comparison.all_folds)
+    warnings = []
+    chance = 1 / len({sample.label for sample in samples})
+    balanced = estimate.balanced_accuracy
     if is_near_chance(balanced, chance):
         warnings.append(
             f"The estimate is near chance: its balanced accuracy is {balanced:.1%}, where guessing gives {chance:.1%}. "

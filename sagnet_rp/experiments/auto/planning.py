@@ -102,7 +102,8 @@ class Planner:
     """The usual shorter side of the images, beyond which more pixels show nothing."""
 
     def schedule(self, recipes: Mapping[str, Recipe]) -> Schedule:
-        recipes, skipped = dict(recipes), {}
+        recipes = dict(recipes)
+        skipped = {}
         for name, recipe in list(recipes.items()):
             if not self._is_fast_enough(recipe):
                 skipped[name] = f"it needs about --max-latency {self.costs.latency(recipe.settings):g}"
@@ -139,7 +140,8 @@ class Planner:
         useful = []
         for size, steps, batch in EFFORTS:
             if steps * batch > most_steps * USUAL.batch:
-                steps, batch = min(steps * batch // USUAL.batch, most_steps), USUAL.batch
+                steps = min(steps * batch // USUAL.batch, most_steps)
+                batch = USUAL.batch
             useful.append(Effort(min(size, largest), steps, batch))
         return useful
 

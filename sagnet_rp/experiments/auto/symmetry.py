@@ -33,7 +33,8 @@ def find_symmetry(model: Classifier, fold_of: Mapping[Sample, int]) -> Symmetry:
     def features(change: Callable[[Tensor], Tensor]) -> Tensor:
         return run_network(model, model.with_features, model.preprocessing, map(change, pixels), model.precision)[1]
 
-    labels, folds = labels_of(samples, model.classes), torch.tensor([fold_of[sample] for sample in samples])
+    labels = labels_of(samples, model.classes)
+    folds = torch.tensor([fold_of[sample] for sample in samples])
     peers = (labels[:, None] == labels) & (folds[:, None] != folds)
     plain = features(lambda images: images)
     if agreement(features(lambda images: images.flip(2)) - plain, peers) > HANDED:

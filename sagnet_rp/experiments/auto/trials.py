@@ -56,5 +56,6 @@ def run_trial(plan: RunPlan, settings: TrainSettings, split: Split, trials: Path
 
 def _in_order(table: Predictions, samples: list[Sample]) -> Tensor:
     """Return the table's answers for these samples, of which it has each different file once."""
-    row_of = {content: row for row, content in enumerate(contents_of([sample.path for sample in table.samples]))}
-    return table.predicted[[row_of[content] for content in contents_of([sample.path for sample in samples])]]
+    row_of = table.rows_by_content()
+    contents = contents_of([sample.path for sample in samples])
+    return table.predicted[[row_of[content] for content in contents]]

@@ -142,8 +142,12 @@ def _across_datasets(tables: list[Table]) -> list[Table]:
         is_held_out = not protocol["saw_targets"] and not protocol["scored_on"]
         if table.dataset and is_held_out and table.domain_columns == protocol["domains"]:
             alike[key_of([protocol.get(name) for name in (*START, "data.size", "selection.rule")])].append(table)
-    groups = [members for members in alike.values() if 1 < len({one.dataset for one in members}) == len(members)]
-    return [_table_of_means({str(table.dataset): table for table in members}) for members in groups]
+    across_datasets = []
+    for members in alike.values():
+        by_dataset = {str(table.dataset): table for table in members}
+        if 1 < len(by_dataset) == len(members):
+            across_datasets.append(_table_of_means(by_dataset))
+    return across_datasets
 
 
 def _table_of_means(by_dataset: dict[str, Table]) -> Table:

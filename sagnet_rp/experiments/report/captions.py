@@ -47,7 +47,8 @@ def row_labels(runs: list[StoredRun], names: Mapping[str, str], rule: Rule) -> l
 
 
 def title_of(runs: list[StoredRun], metric: str, rule: Rule) -> str:
-    protocol, score = runs[0].protocol, metric_in_words(metric)
+    protocol = runs[0].protocol
+    score = metric_in_words(metric)
     what = f"Held-out {score} (%)"
     if protocol["saw_targets"]:
         what = f"{score[0].upper()}{score[1:]} (%) after seeing the target's images"

@@ -84,7 +84,8 @@ def latex(tables: Sequence[Figures]) -> str:
 def _latex_table(table: Figures, sheet: Sheet) -> list[str]:
     """Return one table's lines. Its legend is in the caption or, where the user gave that, below the table."""
     named = partial(_latex_with_names, names=table.latex_names)
-    caption, legend = named(f"{sheet.title}. " + " ".join(sheet.legend)), []
+    caption = named(f"{sheet.title}. " + " ".join(sheet.legend))
+    legend = []
     if table.caption and sheet.kind == "scores":
         caption = _latex_text(table.caption + (" (Oracle selection.)" if table.selection == "oracle" else ""))
         legend = [rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {named(' '.join(sheet.legend))}}}"]
@@ -167,6 +168,16 @@ WRITERS: dict[str, Callable[[Sequence[Figures]], str]] = {
 }
 
 
+def _frame(table: Figures) -> "DataFrame":
+    import pandas
+
+    means = []
+    for row in table.rows:
+        means.append([cell.mean if cell else None for cell in (*row.cells.values(), row.mean)])
+    index = pandas.Index([row.label for row in table.rows], name="method")
+    return pandas.DataFrame(means, index=index, columns=[*table.columns, table.mean_key], dtype=float)
+
+
 class _Shown:
     def _tables(self) -> Sequence[Figures]:
         raise NotImplementedError
@@ -187,15 +198,7 @@ class _Shown:
         tables = self._tables()
         if long or not tables:
             return pandas.DataFrame(records(tables), columns=FIELDS)
-        frames = [
-            pandas.DataFrame(
-                [[cell.mean if cell else None for cell in (*row.cells.values(), row.mean)] for row in table.rows],
-                index=pandas.Index([row.label for row in table.rows], name="method"),
-                columns=[*table.columns, table.mean_key],
-                dtype=float,
-            )
-            for table in tables
-        ]
+        frames = [_frame(table) for table in tables]
         titles = [table.title for table in tables]
         return frames[0] if len(frames) == 1 else pandas.concat(frames, keys=titles, names=["table"])
 

@@ -67,7 +67,8 @@ class Published:
 
     def __init__(self, name: str | Path) -> None:
         shipped = {path.stem: path for path in sorted((SHIPPED / "published").iterdir())}
-        self.name, self.path = name, shipped.get(str(name), Path(name).expanduser())
+        self.name = name
+        self.path = shipped.get(str(name), Path(name).expanduser())
         if str(name) not in shipped and not self.path.is_file():
             raise UserError(f"--published {str(name)!r} is no file; give a CSV, or choose from {', '.join(shipped)}")
         files = sorted(self.path.glob("*.csv")) if self.path.is_dir() else [self.path]

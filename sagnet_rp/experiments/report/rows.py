@@ -30,7 +30,8 @@ def make_row(
     runs: Sequence[StoredRun], label: str, columns: list[str], further: list[str], rule: Rule, metric: str
 ) -> tuple[Row, list[str]]:
     """Return the row of these runs, which share a recipe, and warnings about those that are missing or repeated."""
-    first, selector = runs[0], Selector(rule, runs)
+    first = runs[0]
+    selector = Selector(rule, runs)
     by_position, warnings = _by_position(runs, columns)
     if first.is_candidate:
         winners = _choose(label, by_position, selector)

@@ -57,7 +57,8 @@ def notes_on_scores(table: Figures) -> list[str]:
 
 
 def _scores_sheet(table: Figures) -> Sheet:
-    header, legend = ["Method", *headings_of(table), "n"], notes_on_scores(table)
+    header = ["Method", *headings_of(table), "n"]
+    legend = notes_on_scores(table)
     if any(cell and cell.best for row in table.rows for cell in row.cells.values()):
         legend.append(f"Bold is the {'lowest' if table.metric == 'calibration_error' else 'highest'} of a column.")
     if table.baseline:

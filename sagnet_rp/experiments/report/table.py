@@ -35,7 +35,8 @@ class Cell:
 
     @classmethod
     def of(cls, by_seed: dict[int, float]) -> Self | None:
-        values, count = list(by_seed.values()), len(by_seed)
+        values = list(by_seed.values())
+        count = len(by_seed)
         if not values:
             return None
         cell = cls(fmean(values), n=count, by_seed=by_seed)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 Array = Any
-"""A numpy array on the host, and a tensor once it has travelled in a `Parcel`."""
+"""A numpy array on the host, and a tensor once it has travelled in a `PackedArrays`."""
 T = TypeVar("T")
 ALIGNMENT = 64
 
@@ -59,7 +59,7 @@ class _Place:
     """In elements, as the strides are."""
 
 
-class Parcel(Generic[T]):
+class PackedArrays(Generic[T]):
     """Nested lists and tuples whose numpy arrays lie in one buffer. `open` gives them back with tensors for arrays."""
 
     def __init__(self, contents: T) -> None:
