@@ -57,7 +57,7 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
                 "predict": ([model, site, *where], images),
                 "adapt": ([model, site, "--out", out / "adapted", *where], images),
                 "label": ([model, site, "--count", images, "--out", out / "audit"], 0),
-                "certify": ([model, "--labels", site, *where], images),
+                "certify": ([model, "--labels", site, "--random", *where], images),
                 "domain-gap": ([model, "--out", out / "gap", "--precision", precision, *where], 3 * images),
             }
             for name, (words, passes) in jobs.items():

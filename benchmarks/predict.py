@@ -39,13 +39,13 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         ours, again = (seconds(lambda: predict(model, files, device=str(device)), device) for _ in range(2))
         theirs = seconds(lambda: loop(lambda images: plain(images.to(device))), device)
         onnx = seconds(lambda: loop(lambda images: session.run(None, {"images": images.numpy()})), device)
-    yield ratio("a plain timm loop over predict", theirs, ours, at_least=2.5 if precision == "bf16" else 1)
-    yield ratio("ONNX Runtime on the CPU over predict", onnx, ours, at_least=1)
-    yield ratio("predict on images seen before over the timm loop", again, theirs, at_most=0.1)
+    yield ratio("speed-up over a plain timm loop", theirs, ours, at_least=2.5 if precision == "bf16" else 1)
+    yield ratio("speed-up over ONNX Runtime on the CPU", onnx, ours, at_least=1)
+    yield ratio("time for images seen before, relative to the timm loop's", again, theirs, at_most=0.1)
     assert exported.int8
     changed = f"{exported.int8.changed} of {exported.int8.images} labels changed"
     yield Row(
-        "ONNX in float32 over int8",
+        "speed-up of the int8 export over the float32 one",
         exported.int8.speed_up,
         at_least=2,
         detail=changed,

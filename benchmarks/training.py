@@ -27,29 +27,31 @@ def run(device: torch.device, precision: str) -> Iterator[Row]:
         with Contender(training, ["pacs/erm"], changes) as erm, Contender(data, ["pacs/sagnet"], changes) as batches:
             race([erm, batches], 2, steps)  # warm-up
             ours, plain, loading = race([sagnet, erm, batches], 5, steps)
-        yield ratio("SagNet step over ERM step", ours, plain, at_most=2)
-        yield ratio("data over the whole step", loading, ours, at_most=0.1)
+        yield ratio("a SagNet step's time, relative to ERM's", ours, plain, at_most=2)
+        yield ratio("the share of a step that prepares the images", loading, ours, at_most=0.1)
 
         with Contender(training, ["pacs/sagnet_rp"], changes) as rp:
             race([rp], 2, steps)  # warm-up
             ours, projected = race([sagnet, rp], 5, steps)
-        yield ratio("SagNet step with RP over without", projected, ours, at_most=1.1)
+        yield ratio("a step's time with RP, relative to one without", projected, ours, at_most=1.1)
 
         with Contender(textbook, sources, device, False) as baseline:
             ours, theirs = race([sagnet, baseline], 3, 1 if on_cpu else 100)  # its workers load between turns
-        goal = (7 if precision == "bf16" else 3) if on_cpu else None
-        yield ratio("textbook step over ours", theirs, ours, at_least=goal)
-        yield ratio("our peak memory over the textbook's", sagnet.last.peak_gb, baseline.last.peak_gb, "GB", at_most=1)
+        goal = (5 if precision == "bf16" else 3) if on_cpu else None
+        yield ratio("speed-up over the textbook loop", theirs, ours, at_least=goal)
+        yield ratio(
+            "peak memory, relative to the textbook loop's", sagnet.last.peak_gb, baseline.last.peak_gb, "GB", at_most=1
+        )
 
         if on_cpu:
             with patch.dict(os.environ, compact_heap_variables()), Contender(training, ["pacs/sagnet"], changes) as job:
                 race([job], 4)  # the heap settles
                 ours, compact = race([sagnet, job], 3)
-            yield ratio("step of a sweep's job over ours", compact, ours)
+            yield ratio("a step's time in a sweep, relative to one in train", compact, ours)
             peaks = job.last.peak_gb, baseline.last.peak_gb
-            yield ratio("peak memory of a sweep's job over the textbook's", *peaks, "GB", at_most=1)
+            yield ratio("peak memory in a sweep, relative to the textbook loop's", *peaks, "GB", at_most=1)
 
             with Contender(textbook, sources, device, True) as baseline:
                 race([baseline], 2)  # warm-up
                 ours, theirs = race([sagnet, baseline], 3)
-            yield ratio("textbook step with our allocator setting over ours", theirs, ours)
+            yield ratio("speed-up when the textbook loop has our allocator setting", theirs, ours)

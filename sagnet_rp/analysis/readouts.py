@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.stats import binomtest
+from scipy.stats import binomtest, bootstrap
 from torch import Tensor
 
 from sagnet_rp.analysis.observer import Observer
@@ -43,7 +43,7 @@ def shape_share(shape: int, texture: int) -> float | None:
 
 
 def wilson_interval(shape: int, texture: int) -> Interval | None:
-    """Of the shape bias, for independent decisions."""
+    """Return the interval of the shape bias, for independent decisions."""
     if not shape + texture:
         return None
     low, high = binomtest(shape, shape + texture).proportion_ci(CONFIDENCE, method="wilson")
@@ -51,15 +51,19 @@ def wilson_interval(shape: int, texture: int) -> Interval | None:
 
 
 def bootstrap_interval(shape: np.ndarray, texture: np.ndarray, resamples: int = 2000) -> Interval | None:
-    """Of the shape bias, from counts `(N,)` for each image: one image's decisions are resampled together."""
+    """Return the interval of the shape bias, from counts `(N,)` for each image, which are resampled together."""
     decided = shape + texture > 0
-    if not decided.any():
+    if decided.sum() < 2:
         return None
-    shape, total = shape[decided], (shape + texture)[decided]
-    generator = np.random.default_rng(0)
-    draws = (generator.integers(len(shape), size=len(shape)) for _ in range(resamples))
-    shares = [shape[draw].sum() / total[draw].sum() for draw in draws]
-    low, high = np.quantile(shares, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = bootstrap(
+        (shape[decided], (shape + texture)[decided]),
+        lambda shapes, totals, axis: shapes.sum(axis) / totals.sum(axis),
+        paired=True,
+        n_resamples=resamples,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        random_state=0,
+    ).confidence_interval
     return float(low), float(high)
 
 

@@ -78,7 +78,7 @@ def _misplaced(lists: dict[tuple[str, Role], list[ListLine]]) -> Iterator[str]:
 
 
 def _mislabelled(lists: dict[tuple[str, Role], list[ListLine]]) -> Iterator[str]:
-    """Yield a message for each entry whose number is not its class's. Lists count from 0 or from 1, and both are taken."""
+    """Yield a message for each entry whose number is not its class's. A list may count from 0 or from 1."""
     numbered = [(entry, entry.sample.label) for rows in lists.values() for entry in rows if entry.sample]
     votes = Counter((label, entry.number) for entry, label in numbered if entry.number is not None)
     usual: dict[str, int] = {}

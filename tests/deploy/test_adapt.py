@@ -51,7 +51,7 @@ def test_a_later_label_corrects_an_earlier_one_and_labels_survive_a_move(odd, wr
 def test_the_command_takes_shares_and_names_a_mistake_in_them(cli, site, photograph):
     photograph("red", "rgb" * 20, 100)
     assert cli("adapt", "run", "red", "--class-shares", "r=33%", "g=0.33", "--out", "known").status == 0
-    assert accuracy("run", "red") < 0.85 and accuracy("known", "red") > 0.95
+    assert accuracy("known", "red") > accuracy("run", "red") + 0.2
     assert "NAME=SHARE" in cli("adapt", "run", "red", "--class-shares", "r", "--out", "x").err
 
 

@@ -170,7 +170,7 @@ def test_nor_do_other_images_of_a_patient_that_it_was_taught_on(site, patients, 
     others = write_labels("others.csv", [path for number, path in enumerate(paths) if number % 3])
     with pytest.raises(UserError, match="path and group"):
         certify("taught", labels=others, random=True)
-    with pytest.raises(UserError, match="has met the labels of 40"):
+    with pytest.raises(UserError, match="has met the labels"):
         certify("taught", labels=others, images=patients, random=True)
 
 

@@ -13,6 +13,7 @@ import tifffile
 from PIL import Image, ImageCms
 
 from sagnet_rp.datasets.folders import find_dataset
+from sagnet_rp.datasets.labels import class_of
 from sagnet_rp.errors import UserError
 from sagnet_rp.files import deep_formats
 from sagnet_rp.files.depth import BRIGHTEST
@@ -219,6 +220,13 @@ def test_na_is_a_site_among_abbreviations_and_a_gap_among_names(listed):
     assert listed("id,label,domain", "0,a,NA", "1,b,EU", "2,b,APAC").domains == ["APAC", "EU", "NA"]
     with pytest.raises(UserError, match="line 2: no domain"):
         listed("id,label,domain", "0,a,NA", "1,b,Oslo")
+
+
+def test_a_spreadsheets_1_is_the_class_01_unless_that_is_ambiguous():
+    assert [class_of(label, ["01", "02", "10"]) for label in ("1", "2.0", "10")] == ["01", "02", "10"]
+    assert class_of("1", ["01", "1"]) == "1"
+    with pytest.raises(UserError):
+        class_of("1", ["01", "001"])
 
 
 def test_a_thousand_is_not_one(listed):

@@ -127,6 +127,17 @@ def test_the_cache_is_kept_apart_for_another_value_range(root):
     assert [int(batches_of(root, value_range=given).stores[0][0].max()) for given in (None, (0, 4095))] == [16, 255]
 
 
+def test_an_added_image_leaves_no_second_copy_of_its_domain(root):
+    def copies():
+        store = ImageStore(find_dataset(root).by_domain["art"], 256)
+        store.cache()
+        return len([*store.folder.parents[1].rglob("pixels.uint8")])
+
+    before = copies()
+    Image.new("RGB", (32, 32), "red").save(root / "art/cat/new.png")
+    assert copies() == before
+
+
 def test_a_changed_file_invalidates_the_cache(root):
     def first_pixel():
         store = ImageStore(find_dataset(root).by_domain["art"], 256)

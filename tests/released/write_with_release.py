@@ -1,11 +1,12 @@
 """Fills the current folder with what users may have stored. The released code must be first on PYTHONPATH.
 
-`6a98fcb.tar.xz` and `5b84287.tar.xz` are such folders, written in /tmp/stored with the argument `runs`. With `style`
-it writes a decoder's run and a folder job, which are too large to check in.
+The archives beside this file are such folders, written in /tmp/stored with the argument `runs`. With `style` it writes
+a decoder's run and a folder job, which are too large to check in. Saving a file of labels needs chromium.
 """
 
 import io
 import json
+import shutil
 import sys
 from contextlib import redirect_stdout, suppress
 from itertools import product
@@ -48,6 +49,11 @@ LATER = {
 RESUMABLE = {name: ["train", *flags, "-c", "tiny.yaml"] for name, flags in (FIRST | LATER).items()}
 FROZEN = ["train", "-c", "pacs/dinov2_probe", "tiny.yaml", "--out=frozen"]
 AUTO = ["auto", "data", "-c", "tiny.yaml", "--candidates", "custom_dinov2", "--out=auto"]
+COLOURS = [
+    *("train", "-c", "custom", "erm", "tiny.yaml", "--data.root=sites", "--data.target", "--out=colours"),
+    *("--trainer.max_steps=150", "--trainer.val_every=150", "--trainer.save_every=150", "--optimizer.lr=0.01"),
+]
+PROMISE = ["predict", "taught", "clinic", "--max-error=0.1", "--device=cpu"]
 DECODER = [
     *("train-decoder", "--content=data/photo/cat", "--style=data/art/cat", "--encoder=encoder.pth", "--steps=2"),
     *("--crops.batch_size=1", "--crops.resize=32", "--crops.sides=32", "--save_every=1", "--workers=0"),
@@ -103,6 +109,46 @@ def write_data():
     Path("patients.csv").write_text("\n".join(rows) + "\n")
 
 
+def write_site(folder, seed, count):
+    """Write images whose class is their brightest channel, so that a tiny model can promise something."""
+    rng = np.random.default_rng(seed)
+    for (number, label), n in product(enumerate(("cat", "dog", "owl")), range(count)):
+        pixels = rng.integers(0, 70, (4, 4, 3)) + 90 * np.eye(3, dtype=int)[number]
+        Path(folder, label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).resize((32, 32), 0).save(f"{folder}/{label}/{n}.png")
+
+
+def save_labels(page, images):
+    """Label the images on the page as a user would, with one "cannot tell", and save the file."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as driver:
+        tab = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        tab.goto(Path(page).absolute().as_uri())
+        for path in images[:-1]:
+            tab.keyboard.press(str(1 + ("cat", "dog", "owl").index(Path(path).parent.name)))
+        tab.keyboard.press("?")
+        with tab.expect_download() as download:
+            tab.keyboard.press("Control+s")
+        download.value.save_as("audit.csv")
+
+
+def write_audit():
+    """Write a model, the same after it was taught at a clinic, the clinic's saved labels, and what they certify."""
+    for seed, (folder, count) in enumerate({"sites/north": 12, "sites/south": 12, "clinic": 50}.items()):
+        write_site(folder, seed, count)
+    run(*COLOURS)
+    rows = [f"{path},{path.parent.name}" for path in sorted(Path().glob("clinic/*/[01].png"))]
+    Path("taught.csv").write_text("\n".join(["path,label", *rows, ""]))
+    run("adapt", "colours", "clinic", "--labels=taught.csv", "--out=taught", "--device=cpu")
+    drawn = run("label", "taught", "clinic", "--count=100", "--out=audit")
+    save_labels(drawn["page"], drawn["images"])
+    shutil.rmtree("audit")
+    printed = {"certify": run("certify", "taught", "--labels=audit.csv", "--device=cpu"), "promise": run(*PROMISE)}
+    run("export", "taught", "--format=safetensors", "--out=certified")
+    return printed
+
+
 def write_runs():
     from sagnet_rp.cli.main import COMMANDS
 
@@ -117,7 +163,7 @@ def write_runs():
         run(*AUTO)
         run("adapt", "whole/sagnet", "data/sketch/cat", "data/sketch/dog", "--out=adapted", "--device=cpu")
         models += ["frozen", "auto", "adapted", "whole/student", "whole/continued"]
-    printed = {}
+    printed = write_audit() if "certify" in COMMANDS else {}
     for model in models:
         printed[f"predict {model}"] = run("predict", model, "data/sketch", "--device=cpu")
         printed[f"evaluate {model}"] = run("evaluate", model, "--device=cpu")

@@ -53,6 +53,7 @@ def test_a_cut_that_changes_the_result_is_refused():
         def forward_features(self, images):
             return super().forward_features(images + 1)
 
+    torch.manual_seed(0)  # with some weights, so narrow a network gives every image the same logits
     with pytest.raises(UserError, match="Shifted cannot be split"):
         SagNet(Shifted(timm.models.resnet.BasicBlock, (1, 1, 1, 1), channels=(8, 8, 8, 8)), size=32)
 

@@ -58,7 +58,8 @@ def test_a_run_that_is_named_for_a_method_does_what_that_method_does(pairs):
                 "+".join(part for part in settings.method.split("+") if part not in NAMES["add-on"]),
             } & methods.keys():
                 assert does(settings) == methods[name], pair
-            assert {*pair} & (NAMES["add-on"].keys() - {"domainbed"}) <= {*settings.method.split("+")}, pair
+            unnamed = {"domainbed", "randconv"} if "auto/dinov2_tuned" in pair else {"domainbed"}  # it has its own
+            assert {*pair} & (NAMES["add-on"].keys() - unnamed) <= {*settings.method.split("+")}, pair
             for family in ("clip", "dinov2"):
                 assert family not in settings.method or family in settings.model.backbone, pair
 

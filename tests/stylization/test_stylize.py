@@ -77,7 +77,7 @@ def test_odd_sizes_and_flat_colours_give_finite_images(make, noise, method, rp):
 
 @pytest.mark.parametrize("method", ["adain", "efdm", "adaattn", "styleid"])
 def test_rp_defaults_to_the_fast_preset_and_the_authors_is_there_by_name(method):
-    assert StylizeSettings(method=method).rp.preset == "fast"
+    assert StylizeSettings(method=method).rp.preset == ("fast" if method in ("adain", "efdm") else method)
     assert StylizeSettings(method=method, rp=method).rp.preset == method
 
 

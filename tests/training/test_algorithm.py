@@ -1,4 +1,5 @@
 import copy
+import importlib
 import re
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 
 from sagnet_rp import Algorithm, Layer, SagNet, UserError, load_model, train
+from sagnet_rp.layers.sources import sources_of
 from sagnet_rp.runs.config import run_settings
 from sagnet_rp.runs.trainer import fit, make_trainer
 from sagnet_rp.training.fine_tuning import FineTuning
@@ -22,7 +24,7 @@ from sagnet_rp.training.pipeline import start_model
 from sagnet_rp.training.plan import RunPlan
 
 PAGE = (Path(__file__).parents[2] / "docs/algorithms.md").read_text()
-CLASS, NOTEBOOK, _ = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
+CLASS, NOTEBOOK, *_ = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
 SHORT = {"trainer": {"max_steps": 2}}
 
 
@@ -190,3 +192,12 @@ def test_the_style_branch_can_run_on_some_steps_only(tiny, tmp_path):
     board = EventAccumulator(str(run.folder / "tensorboard")).Reload()
     assert [event.step for event in board.Scalars("loss/style")] == [1, 4]
     assert torch.load(tmp_path / "checkpoints/last.ckpt")["state_dict"]["adversary.steps"] == 2
+
+
+def test_a_class_is_known_by_its_source_as_it_was_imported(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    file = tmp_path / "edited_later.py"
+    file.write_text(CLASS)
+    kind = importlib.import_module("edited_later").MyVREx
+    file.write_text(CLASS.replace("risks.var", "risks.std"))
+    assert list(sources_of(kind, Algorithm).values()) == [CLASS.encode()]

@@ -80,7 +80,7 @@ def test_steps_minimise_the_probes_own_objective(probe, tmp_path):
         ("--model.probe.views=2", "--model.probe.views"),
         ("--optimizer.lr=0.1", "optimizer.lr would do nothing"),
         ("--data.augment.flip=0.5", "data.augment.flip would do nothing"),
-        ("--config=strong_augment", "would do nothing"),
+        ("--config=strong_augment", "does not go with strong_augment"),
         ("--data.augment.fourier=0.5", "data.augment.fourier"),
         ("--algorithm=miro", "only the pooled features"),
         ("--data.size=40", "multiple of 16, such as 48"),
