@@ -1,8 +1,13 @@
 site_name: sagnet-rp
 strict: true
 use_directory_urls: false
-theme: {name: readthedocs, highlightjs: false}
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, search.highlight, content.code.copy]
 extra_css: [site.css]
+extra:
+  polyfills: [iframe-worker.js]
 hooks: [docs/hooks.py]
 exclude_docs: |
   hooks.py
@@ -13,7 +18,9 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 plugins:
-  - search
+  - search:
+      separator: '[\s\-,:=()\[\]"`/]+|\.(?!\d)'
+  - offline
   - mkdocstrings:
       handlers:
         python:

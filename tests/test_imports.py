@@ -10,20 +10,8 @@ import sagnet_rp
 PACKAGE = Path(sagnet_rp.__file__).parent
 DOWNWARDS = [
     *("__main__", "__init__", "cli", "experiments", "deploy", "analysis", "training", "adaptation", "stylization"),
-    *(
-        "runs",
-        "sites",
-        "evaluation",
-        "sagnet",
-        "algorithms",
-        "layers",
-        "models",
-        "loading",
-        "datasets",
-        "rp",
-        "matching",
-    ),
-    *("settings", "files", "hardware", "errors"),
+    *("runs", "sites", "evaluation", "sagnet", "algorithms", "layers", "models", "loading", "datasets", "rp"),
+    *("matching", "settings", "files", "hardware", "errors"),
 ]
 MODULES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file

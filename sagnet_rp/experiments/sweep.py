@@ -199,6 +199,8 @@ def _dataset_of(given: str, configs: Sequence[Config]) -> tuple[str, list[Config
         return Path(given).expanduser().resolve().name, list(configs), {"data.root": given, "data.name": None}
     label = Path(root).expanduser().resolve().name if name == "custom" else name
     others = [config for config in configs if str(config) not in shipped]
+    if (own := f"{name}/domainbed") in shipped_configs("recipes"):  # DomainBed's protocol differs by dataset
+        others = [own if str(config) in {f"{one}/domainbed" for one in shipped} else config for config in others]
     return label, [*others, name], {"data.root": root} if root else {}
 
 

@@ -70,8 +70,9 @@ def test_a_layer_acts_with_its_probability_and_can_pair_across_domains(monkeypat
 def coral(tmp_path, monkeypatch):
     """The two files of the docs page, in the current folder."""
     monkeypatch.chdir(tmp_path)
+    section = PAGE.partition("## A layer")[2]
     for name, language in (("coral.py", "python"), ("my_coral.yaml", "yaml")):
-        Path(name).write_text(re.findall(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[-1])
+        Path(name).write_text(re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1])
     return Path("coral.py")
 
 

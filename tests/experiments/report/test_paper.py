@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
+from sagnet_rp.experiments.sweep import _dataset_of
+from sagnet_rp.runs.config import run_settings
 
 
 def test_one_sweep_on_two_datasets_gives_a_column_for_each(cli, tiny, make_pictures, tmp_path, in_process):
@@ -104,3 +106,8 @@ def test_captions_latex_names_and_warnings(write, report, tmp_path):
         page = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{plain}{own}\end{{document}}"
         (tmp_path / "page.tex").write_text(page)
         subprocess.run(["pdflatex", "-halt-on-error", "page.tex"], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_each_dataset_of_a_sweep_gets_its_own_domainbed_protocol():
+    _, configs, _ = _dataset_of("domain_net=somewhere", ["pacs/domainbed"])
+    assert run_settings(configs).trainer.val_every == 1000
