@@ -6,6 +6,7 @@ theme:
   font: false
   features: [navigation.sections, search.highlight, content.code.copy]
 extra_css: [site.css]
+extra_javascript: [search-flags.js]
 extra:
   polyfills: [iframe-worker.js]
 hooks: [docs/hooks.py]

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import threading
@@ -220,3 +221,12 @@ def passes():
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SAGNET_RP_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"))

@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 import shutil
-from contextlib import suppress
+from contextlib import chdir, suppress
 from itertools import product
 from pathlib import Path
 
@@ -117,12 +117,28 @@ def test_every_command_in_the_manual_has_real_flags_and_configs(monkeypatch, cap
             pytest.fail(f"sagnet-rp {line}\n{capsys.readouterr().err}")
 
 
-def test_the_site_builds_with_its_reference(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
     pytest.importorskip("mkdocstrings")
     from mkdocs.commands.build import build
     from mkdocs.config import load_config
 
-    monkeypatch.chdir(ROOT)
-    build(load_config(site_dir=str(tmp_path), strict=True))
+    folder = tmp_path_factory.mktemp("site")
+    with chdir(ROOT):
+        build(load_config(site_dir=str(folder), strict=True))
+    return folder
+
+
+def test_the_site_builds_with_its_reference(site):
     for page, expected in {"api": "load_model", "settings": "optimizer.lr", "commands": "--max-error"}.items():
-        assert expected in (tmp_path / f"reference/{page}.html").read_text("utf-8")
+        assert expected in (site / f"reference/{page}.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("query", ["--data.size", "max_steps", "--max-miss"])
+def test_the_sites_search_works_from_disk(site, browser, query):
+    tab = browser.new_page()
+    tab.route("http*://**", lambda route: route.abort())
+    tab.goto((site / "index.html").as_uri())
+    tab.click(".md-search__input")
+    tab.keyboard.type(query)
+    tab.wait_for_selector(f".md-search-result__item:has-text('{query.lstrip('-')}')")

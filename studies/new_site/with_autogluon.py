@@ -1,4 +1,4 @@
-"""`python with_autogluon.py DATASET` prints a line of results for each held-out site. It needs only AutoGluon."""
+"""`python with_autogluon.py DATASET SITE...` prints a line of results for each site. It needs only AutoGluon."""
 
 import json
 import sys
@@ -16,7 +16,8 @@ if __name__ == "__main__":
     root = Path(sys.argv[1]).absolute()
     rows = [(str(path), path.parts[-2], path.parts[-3]) for path in sorted(root.glob("*/*/*"))]
     images = pandas.DataFrame(rows, columns=["image", "label", "site"])
-    for site, target in images.groupby("site"):
+    for site in sys.argv[2:]:
+        target = images[images.site == site]
         with TemporaryDirectory() as folder:
             started = time.monotonic()
             predictor = MultiModalPredictor(

@@ -8,9 +8,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 from sagnet_rp.experiments.sweep import _dataset_of
 from sagnet_rp.runs.config import run_settings
+
+DOMAINS = ["art_painting", "cartoon", "photo", "sketch"]
 
 
 def test_one_sweep_on_two_datasets_gives_a_column_for_each(cli, tiny, make_pictures, tmp_path, in_process):
