@@ -3,7 +3,8 @@
 import csv
 import json
 import re
-from itertools import groupby, permutations
+from collections import defaultdict
+from itertools import permutations
 from pathlib import Path
 from statistics import fmean
 
@@ -13,11 +14,16 @@ from sagnet_rp import report
 
 STUDIES = Path(__file__).parent
 ROOT = STUDIES.parent
-PAGES = [ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/speed.md", STUDIES / "cells/README.md"]
+PAGES = [ROOT / "README.md", ROOT / "docs/results.md", ROOT / "docs/speed.md", *sorted(STUDIES.glob("*/README.md"))]
 BLOCK = re.compile(r"(<!-- table: (\w+)([^\n]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 METHODS = {"erm": "Plain training (ERM)", "sagnet": "SagNet", "sagnet_rp": "SagNet with RP"}
-SHAPE = "Shape bias, ImageNet head"
-PUBLISHED = {"erm": "ERM", "sagnet": "SagNet"}
+MEASURES = {
+    "shape_bias": "Shape bias, ImageNet head",
+    "triplet_shape_bias": "Shape bias, triplets",
+    "a_distance": "A-distance x 100",
+}
+DATASETS = {"blood-cells": "Blood cells", "digits": "Digits", "colon": "Colon"}
+MODELS = {"resnet18": "ResNet-18", "auto": "`auto`"}
 
 
 def read(path):
@@ -41,58 +47,125 @@ def table(header, rows):
     return "\n".join([lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:]])
 
 
-def reported(study, baseline=None, **options):
-    """`report`'s own table."""
-    (found,) = report(STUDIES / study, baseline=baseline, **options).tables
-    return found.to_markdown().split("\n\n")[1]
+def with_means(corner, columns, rows):
+    return table([corner, *columns, "Mean"], [[name, *map(percent, [*row, fmean(row)])] for name, row in rows.items()])
 
 
-def paper_runs(method):
-    """Each run's measures, by its target and seed."""
-    return {
-        file.parts[-3:-1]: {
-            "Accuracy": 100 * fmean(read(file)["target_accuracy"].values()),
-            SHAPE: 100 * read(file.with_name("shape-bias.json"))[0]["shape_bias"],
-            "Shape bias, triplets": 100 * read(file.with_name("shape-bias-triplet.json"))[0]["shape_bias"],
-            "A-distance x 100": 100 * read(file.with_name("domain-gap.json"))[0]["a_distance"],
-        }
-        for file in sorted(STUDIES.glob(f"paper/{method}/*/*/result.json"))
+def results(study, **wanted):
+    lines = read_lines(f"{study}/results.jsonl")
+    return [line for line in lines if all(line.get(key) == value for key, value in wanted.items())]
+
+
+def reported(study, baseline=None, metric="accuracy", **options):
+    """Return `report`'s own table."""
+    (found,) = report(STUDIES / study / "results.jsonl", baseline=baseline, metric=metric, **options).tables
+    return grids(found)[0]
+
+
+def grids(found):
+    return [part for part in found.to_markdown().split("\n\n") if part.startswith("|")]
+
+
+def at_sites(model, dataset, figure):
+    """Return the mean of a figure over a dataset's sites."""
+    return fmean(map(figure, results("new_site", model=model, dataset=dataset)))
+
+
+def new_site():
+    steps = {
+        "{}": lambda site: site["plain"]["balanced"],
+        "{}, then `adapt` without labels": lambda site: site["adapted"]["balanced"],
+        "{}, then `adapt` with 50 labels": lambda site: site["labels"],
     }
+    rows = {}
+    for model, name in MODELS.items():
+        for step, figure in steps.items():
+            rows[step.format(name)] = [at_sites(model, dataset, figure) for dataset in DATASETS]
+    return with_means("Model", DATASETS.values(), rows)
 
 
-def measured(method, measure):
-    return [measures[measure] for measures in paper_runs(method).values()]
+def each_site():
+    rows = []
+    for site in results("new_site", model="auto"):
+        figures = [site["forecast"]["balanced_accuracy"], site["plain"]["balanced"], site["adapted"]["balanced"]]
+        rows.append([f"{site['dataset']}: {site['site']}", site["winner"], *map(percent, [*figures, site["labels"]])])
+    return table(["Site", "Winner", "Forecast", "`auto`", "Adapted", "With 50 labels"], sorted(rows))
 
 
-def headline():
-    published, rows = {row["method"]: row["mean"] for row in read_rows(ROOT / "configs/published/pacs.csv")}, []
-    for method, name in METHODS.items():
-        accuracy, bias = (f"{fmean(measured(method, measure)):.1f}" for measure in ("Accuracy", SHAPE))
-        rows.append([name, accuracy, published.get(PUBLISHED.get(method), "-"), bias])
-    return table(["ResNet-18 on PACS", "Accuracy", "The paper", "Shape bias"], rows)
+def mixes():
+    gains = [
+        lambda site: site["adapted"]["accuracy"] - site["plain"]["accuracy"],
+        lambda site: site["nine_in_ten"][1] - site["nine_in_ten"][0],
+        lambda site: site["one_class"][1] - site["one_class"][0],
+    ]
+    rows = []
+    for model, name in MODELS.items():
+        for dataset, title in (DATASETS | {"pacs": "PACS's sketches"}).items():
+            if results("new_site", model=model, dataset=dataset):
+                rows.append([f"{title}, {name}", *(f"{100 * at_sites(model, dataset, gain):+z.1f}" for gain in gains)])
+    return table(["Data and model", "Natural mix", "Nine in ten of one class", "One class"], rows)
+
+
+def autogluon():
+    theirs = results("new_site", model="autogluon")
+    ours = [results("new_site", model="auto", dataset=one["dataset"], site=one["site"])[0] for one in theirs]
+    rows = {
+        "AutoGluon": [site["plain"]["balanced"] for site in theirs],
+        "`auto`": [site["plain"]["balanced"] for site in ours],
+        "`auto`, then `adapt`": [site["adapted"]["balanced"] for site in ours],
+    }
+    return with_means("Model", [f"{DATASETS[site['dataset']]}: {site['site']}" for site in theirs], rows)
+
+
+def audits():
+    sites = results("new_site", model="audits")
+    (sketch,) = results("new_site", model="audits", site="sketch")
+    rows = [
+        ["Audits that ever make a false promise, at the worst site", max(site["broken"] for site in sites)],
+        ["Intervals that miss the accuracy, at the worst site", max(site["interval_missed"] for site in sites)],
+    ]
+    for labels, share in sketch["accepted"].items():
+        rows.append([f"PACS's sketches that are accepted at 5% errors, with {labels} labels", share])
+    return table(["What", "Per cent"], [[name, percent(share)] for name, share in rows])
 
 
 def paper():
-    return reported("paper", names=METHODS, published="pacs")
+    return reported("paper", "Plain training (ERM)", names=METHODS, published="pacs")
+
+
+def analysed(method, measure):
+    """Return a measure of each run of the paper's recipe, by its target."""
+    found = defaultdict(list)
+    for run in results("paper", method=method):
+        found[run["targets"][0]].append(100 * run["analysis"][measure])
+    return dict(sorted(found.items()))
 
 
 def paired():
     """Seeds of one domain are not independent evidence about other domains, so each domain gives one pair."""
-
-    def by_domain(method, measure):
-        runs = groupby(paper_runs(method).items(), key=lambda run: run[0][0])
-        return [fmean(measures[measure] for _, measures in own) for _, own in runs]
-
-    assert len({tuple(paper_runs(method)) for method in METHODS}) == 1, "the methods have different runs"
-    pairs, rows = [("sagnet", "erm"), ("sagnet_rp", "erm"), ("sagnet_rp", "sagnet")], []
-    for measure in paper_runs("erm")["cartoon", "seed0"]:
-        intervals = [ttest_rel(*(by_domain(one, measure) for one in pair)).confidence_interval() for pair in pairs]
-        rows.append([measure, *(f"{(low + high) / 2:+z.1f} ({low:+z.1f} to {high:+z.1f})" for low, high in intervals)])
-    return table(["Measure", "SagNet minus ERM", "With RP, minus ERM", "With RP, minus SagNet"], rows)
+    rows = []
+    for measure, name in MEASURES.items():
+        means = {method: [*map(fmean, analysed(method, measure).values())] for method in METHODS}
+        pairs = [("sagnet", "erm"), ("sagnet_rp", "sagnet")]
+        intervals = [ttest_rel(means[first], means[second]).confidence_interval() for first, second in pairs]
+        rows.append([name, *(f"{(low + high) / 2:+z.1f} \\[{low:+z.1f}, {high:+z.1f}\\]" for low, high in intervals)])
+    return table(["Measure", "SagNet minus ERM", "With RP, minus SagNet"], rows)
 
 
-def methods():
-    return reported("cells/results.jsonl", "erm", metric="balanced_accuracy")
+def digits(which):
+    tables = report(STUDIES / "digits/results.jsonl", baseline="erm").tables
+    with_target, one_source = sorted(tables, key=lambda found: len(found.columns))
+    return grids(one_source)[1] if which == "one_source" else grids(with_target)[0]
+
+
+def tuned_dinov2():
+    names = {"erm": "ERM", "no_adversary": "Style randomization", "sagnet": "SagNet"}
+    rows = {name: [] for name in names.values()}
+    for method, name in names.items():
+        for dataset in DATASETS:
+            runs = results("tuned_dinov2", method=f"{method}+randconv", dataset=dataset)
+            rows[name].append(fmean(run["target_scores"][run["targets"][0]]["balanced_accuracy"] for run in runs))
+    return with_means("Method", DATASETS.values(), rows)
 
 
 def recipes():
@@ -114,74 +187,21 @@ def shape():
         for name, found in zip(names, read("shape_bias/shape-bias.json"), strict=True)
     ]
     for method, name in METHODS.items():
-        biases = measured(method, SHAPE)
-        rows.append(
-            [
-                f"{name}, {len(biases)} runs",
-                "imagenet_head",
-                f"{fmean(biases):.1f}",
-                f"{min(biases):.1f} to {max(biases):.1f}",
-            ]
-        )
+        biases = [bias for own in analysed(method, "shape_bias").values() for bias in own]
+        rows.append([name, "imagenet_head", f"{fmean(biases):.1f}", f"{min(biases):.1f} to {max(biases):.1f}"])
     return table(["Observer", "Readout", "Shape bias", "Interval or range"], rows)
 
 
-def accuracies(recipe):
-    files = sorted(STUDIES.glob(f"backbones/{recipe}/*/*/result.json"))
-    return {domain: share for file in files for domain, share in read(file)["target_accuracy"].items()}
-
-
 def frozen(dataset):
-    recipes = [f"{dataset}/{folder.name}" for folder in sorted(STUDIES.glob(f"backbones/{dataset}/*"))]
-    rows = {f"`{recipe}`": [*accuracies(recipe).values()] for recipe in recipes}
-    return with_means("Recipe", accuracies(recipes[0]), rows)
-
-
-def with_means(corner, columns, rows):
-    return table([corner, *columns, "Mean"], [[name, *map(percent, [*row, fmean(row)])] for name, row in rows.items()])
-
-
-def at_sites(key):
-    return [site[key] for site in read("new_site/results/cells.json").values()]
-
-
-def cells():
-    steps = {
-        "`auto`'s forecast": "forecast",
-        "`auto`": "auto",
-        "Then `adapt`": "adapt",
-        "`auto --new-site`": "new_site",
-        "`adapt` with 50 labels": "labels",
-    }
-    return with_means("Step", read("new_site/results/cells.json"), {name: at_sites(key) for name, key in steps.items()})
-
-
-def best():
-    plain = [run["target_scores"] for run in read_lines("cells/results.jsonl") if run["method"] == "erm"]
-    plain = [scores["balanced_accuracy"] for sites in plain for scores in sites.values()]
-    rows = [
-        ["PACS", "`pacs/siglip2`", accuracies("pacs/siglip2").values()],
-        ["Office-31", "`office_31/siglip2`", accuracies("office_31/siglip2").values()],
-        ["Blood cells", "ResNet-18, with a recipe for cells", plain],
-        ["Blood cells", "`auto`", at_sites("auto")],
-        ["Blood cells", "`auto`, then `adapt` without labels", at_sites("adapt")],
-        ["Blood cells", "The same with 50 labels", at_sites("labels")],
-    ]
-    return table(["Data", "Model", "Accuracy"], [[data, how, percent(fmean(shares))] for data, how, shares in rows])
-
-
-def audits():
-    found, rows = read("new_site/results/audits.json"), []
-    for labels in sorted({one["labels"] for site in found.values() for one in site}):
-        own = {name: [one for one in site if one["labels"] == labels] for name, site in found.items()}
-        worst = [max(one[key] for site in own.values() for one in site) for key in ("broken", "interval_missed")]
-        accepted = [own[name][0]["accepted"] for name in ("pacs/sketch/clip", "pacs/sketch/siglip2")]
-        rows.append([labels, *map(percent, [*worst, *accepted])])
-    return table(["Labels", "Promises broken", "Intervals missed", "Accepted, CLIP B/32", "Accepted, SigLIP 2"], rows)
+    rows = defaultdict(dict)
+    for run in results("backbones"):
+        if run.get("dataset", "pacs") == dataset:
+            rows[f"`{dataset}/{run['method']}`"] |= run["target_accuracy"]
+    return with_means("Recipe", next(iter(rows.values())), {name: [*row.values()] for name, row in rows.items()})
 
 
 def student():
-    runs = [*map(read, sorted(STUDIES.glob("adaptation/results/**/result.json")))]
+    runs = results("adaptation")
     unseen = {domain: share for run in runs for domain, share in run["adaptation"]["unseen_accuracy"].items()}
     return with_means("Model", unseen, {"ResNet-18 student": [*unseen.values()]})
 
@@ -206,7 +226,7 @@ def speed(*names):
 
 
 def gpu_speed():
-    """From what the benchmark printed."""
+    """Return the table of what the benchmark printed."""
     rows = re.findall(r"  (\w.*?) +([\d.]+ x) .*  (.+)", (STUDIES / "speed/h100.txt").read_text("utf-8"))
     return table(["What", "Figure", "From"], [[name[0].upper() + name[1:], *rest] for name, *rest in rows])
 
