@@ -52,7 +52,7 @@ class DomainChoice(NamedTuple):
     targets: list[str]
     tuning_for: list[str]
     domains: list[str]
-    """All those of the table, where the job has only a pair of them."""
+    """All those of the table, where the job has only some of them."""
 
 
 class TableCell(NamedTuple):
@@ -279,7 +279,7 @@ class JobLister:
                 for target in held_out:
                     yield DomainChoice((f"from-{domain}-to-{target}",), [domain], [target], [], domains)
             elif design.single_source and held_out:
-                yield DomainChoice((f"from-{domain}",), [domain], held_out, [], [])
+                yield DomainChoice((f"from-{domain}",), [domain], held_out, [], [] if held_out == others else domains)
             elif not design.single_source and domain in targets:
                 yield DomainChoice((domain,), others, [domain], [], [])
                 for rest, (source,) in leave_out(others) if tunes else ():

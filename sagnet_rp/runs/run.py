@@ -90,10 +90,13 @@ class RunFolder:
         if not self.record.exists():
             return self.require_no_run("is no run folder")
         stored, hashes = migrate.record(self.record, code)
+        then, now = stored.protocol(), settings.protocol()
+        if not stored.sweep.domains:  # naming the domains of its table changes nothing about the run
+            now["sweep.domains"] = then["sweep.domains"]
         advice = "Choose another --out"
-        if not self.result.exists() and stored.protocol() != settings.protocol():
+        if not self.result.exists() and then != now:
             advice += f", or resume it as it began with -c {self.config}"
-        refuse_changes(self.path, stored.protocol(), settings.protocol(), self.result.exists(), hashes, inputs, advice)
+        refuse_changes(self.path, then, now, self.result.exists(), hashes, inputs, advice)
 
     def require_no_run(self, reason: str) -> None:
         if taken := [path.name for path in (self.record, self.config, self.result, self.last.parent) if path.exists()]:

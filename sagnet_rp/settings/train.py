@@ -107,7 +107,7 @@ class SweepMarks(Settings):
     chosen_on: NonNegativeInt | None = None
     """Set by sweep: this run reuses the settings that won on that seed."""
     domains: Several[str] = Field(default_factory=list)
-    """Set by sweep: all the domains of its table, where this run has only one pair of them."""
+    """Set by sweep: all the domains of its table, where this run has only some of them."""
     tuning_for: Several[str] = Field(default_factory=list)
     """Set by sweep: this run holds out a source, to choose settings for these targets."""
 

@@ -37,6 +37,22 @@ def test_single_source_mode_has_twelve_pairs_on_four_domains(sweep, make_picture
     assert all(table["rows"][0]["cells"].values())
 
 
+def test_single_sources_share_one_table_when_only_some_targets_are_asked_for(sweep, in_process):
+    (table,) = sweep("--single-source", "--seeds", 0, "--targets", "sketch", "--json").json["tables"]
+    assert table["columns"] == ["art → sketch", "photo → sketch"]
+
+
+def test_a_sweep_takes_over_a_run_that_does_not_name_its_tables_domains(sweep, tmp_path, in_process):
+    flags = ["--single-source", "--seeds", 0, "--targets", "sketch", "--json"]
+    sweep(*flags)
+    record = tmp_path / "s/erm/from-art/seed0/run.json"
+    stored = json.loads(record.read_text())
+    stored["settings"]["sweep"].pop("domains")
+    record.write_text(json.dumps(stored))
+    outcome = sweep(*flags)
+    assert outcome.status == 0 and outcome.json["ran"] == 0
+
+
 def test_finished_runs_are_skipped_and_broken_ones_resumed(sweep, tmp_path, in_process):
     first = sweep("--seeds", 0, "--json").json
     (tmp_path / "s/erm/photo/seed0/result.json").unlink()
