@@ -26,7 +26,7 @@ from sagnet_rp.sites.certificate import Certificate
 from sagnet_rp.sites.wording import class_table, notes_on, promises_in_words
 
 MISTAKES, VALIDATION_MISTAKES, UNSURE = 12, 4, 6  # shown for each domain
-MOST_MISTAKES, MOST_MAPS, SUSPECTS = 60, 12, 24  # on the page
+MOST_MISTAKES, MOST_MAPS, SUSPECTS = 60, 6, 24  # on the page; a map takes up to 37 passes
 MOST_IN_MATRIX, PAIRS = 40, 20  # with more classes than the first, that many commonest confusions are listed instead
 THUMBNAIL = 224
 

@@ -20,6 +20,8 @@ from sagnet_rp.models.probe import Anchor
 from sagnet_rp.models.statistics import ClassStatistics, Head
 
 BATCH = 64
+CPU_PIXELS = 8 * 224**2
+"""What a CPU passes through a network at once. Larger activations overflow its cache, and take half as long again."""
 Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From a network's input to its logits and its features."""
 
@@ -166,7 +168,7 @@ def run_network(
     dtype = torch.promote_types(like.dtype, torch.float32)
     all_logits, all_features = [], []
     with evaluation_mode(module), autocast(like.device, precision):
-        for pixels in batches:
+        for pixels in _in_small_batches(batches, preprocessing) if like.is_cpu else batches:
             logits, features = forward(preprocessing.to_input(pixels.to(like.device)).to(dtype))
             all_logits.append(logits.flatten(1).to("cpu", dtype, copy=True))
             all_features.append(features.flatten(1).to("cpu", dtype, copy=True))  # a class token is a view of all
@@ -177,6 +179,12 @@ def run_network(
             "the model gives outputs that are not finite: its training has diverged, or its weights are damaged"
         )
     return torch.cat(all_logits), torch.cat(all_features)
+
+
+def _in_small_batches(batches: Iterable[Tensor], preprocessing: Preprocessing) -> Iterator[Tensor]:
+    size = max(1, CPU_PIXELS // (preprocessing.size**2 * preprocessing.view_count))
+    for pixels in batches:
+        yield from pixels.split(size)
 
 
 @contextmanager
