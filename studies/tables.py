@@ -101,9 +101,11 @@ def mixes():
     rows = []
     for model, name in MODELS.items():
         for dataset, title in (DATASETS | {"pacs": "PACS's sketches"}).items():
-            if results("new_site", model=model, dataset=dataset):
-                rows.append([f"{title}, {name}", *(f"{100 * at_sites(model, dataset, gain):+z.1f}" for gain in gains)])
-    return table(["Data and model", "Natural mix", "Nine in ten of one class", "One class"], rows)
+            if sites := results("new_site", model=model, dataset=dataset):
+                means = [fmean(map(gain, sites)) for gain in gains]
+                worst = min(gain(site) for gain in gains for site in sites)
+                rows.append([f"{title}, {name}", *(f"{100 * gain:+z.1f}" for gain in [*means, worst])])
+    return table(["Data and model", "Natural mix", "Nine in ten of one class", "One class", "Worst site and mix"], rows)
 
 
 def autogluon():
@@ -154,8 +156,12 @@ def paired():
 
 def digits(which):
     tables = report(STUDIES / "digits/results.jsonl", baseline="erm").tables
-    with_target, one_source = sorted(tables, key=lambda found: len(found.columns))
-    return grids(one_source)[1] if which == "one_source" else grids(with_target)[0]
+    derived, trained, one_source = sorted(tables, key=lambda one: (len(one.columns), one.protocol["saw_targets"]))
+    if which == "one_source":
+        return grids(one_source)[1]
+    rows_after_erm = grids(trained)[0].splitlines()[3:]
+    both = "\n".join([grids(derived)[0], *rows_after_erm])
+    return re.sub(r" \(saw the target: \w+\)|\*\*", "", both)
 
 
 def tuned_dinov2():

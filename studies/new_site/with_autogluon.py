@@ -1,4 +1,4 @@
-"""`python with_autogluon.py DATASET SITE...` prints a line of results for each site. It needs only AutoGluon."""
+"""`python with_autogluon.py DATASET SITE...` adds a line to `results.jsonl` for each site. It needs only AutoGluon."""
 
 import json
 import sys
@@ -30,4 +30,5 @@ if __name__ == "__main__":
             right = predictor.predict(target[["image"]]).astype(str) == target.label
         plain = {"accuracy": right.mean(), "balanced": right.groupby(target.label).mean().mean()}
         line = {"model": "autogluon", "dataset": root.name, "site": site, "seconds": seconds, "plain": plain}
-        print(json.dumps(line), flush=True)
+        with Path(__file__).with_name("results.jsonl").open("a") as results:
+            print(json.dumps(line), file=results)
