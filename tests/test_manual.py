@@ -15,6 +15,7 @@ from PIL import Image
 
 from sagnet_rp.cli.main import main
 from sagnet_rp.cli.parsing import Parser
+from sagnet_rp.experiments.derive import STAGES
 from sagnet_rp.settings.loading import find_config
 from sagnet_rp.settings.train import TrainSettings
 
@@ -103,7 +104,7 @@ def test_every_command_in_the_manual_has_real_flags_and_configs(monkeypatch, cap
         args = vars(parse(parser, words))
         for name in [*args.get("config", ()), *(args.get("methods") or ())]:
             for part in name.split("+"):
-                assert part.endswith(".yaml") or "{" in part or find_config(part)
+                assert part.endswith(".yaml") or "{" in part or part in STAGES or find_config(part)
         raise Parsed
 
     monkeypatch.setattr(Parser, "parse_args", parse_and_stop)

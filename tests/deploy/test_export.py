@@ -34,7 +34,9 @@ def test_predict_py_applies_the_views_and_the_promises_as_predict_does(tiny, tra
     certify(run, labels=site, random=True, must_find="g")
     folder, later = export(run).folder, photograph("later", "rgb" * 15, 8)
     Image.new("RGB", (32, 32)).save(later / "blank.png")
-    Image.effect_noise((32, 32), 90).save(later / "noise.png")
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(128, 128, 3), dtype=np.uint8)).save(
+        later / "noise.png"
+    )
     Image.linear_gradient("L").save(later / "ramp.png")
 
     for limit in ({"max_error": 0.1}, {"max_miss": 0.1}):

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -132,6 +133,7 @@ def test_an_edit_of_a_helper_module_is_noticed(tiny, tmp_path, monkeypatch):
     Path("edited_helper.py").write_text("WEIGHTS = {'size': 1}")
     Path("loss.py").write_text("import edited_helper\nfrom sagnet_rp.algorithms import SD\nclass Mine(SD): pass")
     train(tiny, algorithm="loss.py:Mine", out="run")
-    Path("edited_helper.py").write_text("WEIGHTS = {'size': 2}")
+    Path("edited_helper.py").write_text("WEIGHTS = {'size': 20}")
+    del sys.modules["edited_helper"]  # as in a new process
     with pytest.raises(UserError, match="algorithm changed"):
         train(tiny, algorithm="loss.py:Mine", out="run")
