@@ -21,7 +21,7 @@ from sagnet_rp.models.statistics import ClassStatistics, Head
 
 BATCH = 64
 CPU_PIXELS = 8 * 224**2
-"""What a CPU passes through a network at once. Larger activations overflow its cache, and take half as long again."""
+"""The pixels that a CPU passes through a network at once. With four times as many, DINOv2 took half as long again."""
 Forward = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From a network's input to its logits and its features."""
 
@@ -182,7 +182,8 @@ def run_network(
 
 
 def _in_small_batches(batches: Iterable[Tensor], preprocessing: Preprocessing) -> Iterator[Tensor]:
-    size = max(1, CPU_PIXELS // (preprocessing.size**2 * preprocessing.view_count))
+    """Yield the same images in batches of about `CPU_PIXELS`, which counts all their views."""
+    size = preprocessing.at_once(CPU_PIXELS // preprocessing.size**2)
     for pixels in batches:
         yield from pixels.split(size)
 
