@@ -119,6 +119,7 @@ def server(tmp_path_factory, monkeypatch):
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()
+    shutil.rmtree(folder)
 
 
 def write_pictures(root, domains=("art", "photo", "sketch"), classes=("cat", "dog", "owl"), count=7, side=32):
