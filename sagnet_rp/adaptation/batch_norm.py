@@ -30,6 +30,17 @@ def site_shares(model: Classifier, images: int, mix: Tensor, is_known: bool) -> 
     return {layer: share * evenness(mix) ** (2 if depth else 0.5) for depth, layer in enumerate(layers)}
 
 
+def clarity(logits: Tensor) -> float:
+    """Return how clearly each row of logits `(N, K)` names one class, whatever their common scale.
+
+    It is the mean of the rows' largest logits over the root of their mean squared length, with each row centred.
+    Confidence would not serve, since a model is often surest at a site where it gives every image the same class.
+    """
+    centred = logits - logits.mean(1, keepdim=True)
+    length = centred.square().sum(1).mean().sqrt()
+    return float(centred.amax(1).mean() / length.clamp_min(1e-12))
+
+
 def shuffled(samples: Sequence[Sample]) -> list[Sample]:
     """Return the samples in the order of their files' hashes, which says nothing of their classes."""
     hashes = content_hashes([sample.path for sample in samples])

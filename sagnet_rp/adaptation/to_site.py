@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from sagnet_rp.adaptation.batch_norm import blend_statistics, site_shares
-from sagnet_rp.adaptation.mixture import fit_to_site
-from sagnet_rp.datasets.dataset import Sample
+from sagnet_rp.adaptation.batch_norm import blend_statistics, clarity, site_shares
+from sagnet_rp.adaptation.mixture import evenness, fit_to_site
 from sagnet_rp.datasets.identity import contents_of
 from sagnet_rp.datasets.labels import class_of
 from sagnet_rp.datasets.splits import Split
@@ -78,8 +77,7 @@ class Adapt(Stage):
         model.load_weights({k: v for k, v in start.weights.items() if not (keeps_norms and ".running_" in k)})
         table, norms = before, 0
         if not keeps_norms:
-            norms = _adapt_batch_norm(model, before, shares)
-            table = predictions_of(model, before.samples, "Labelling again", features=True)
+            table, norms = _adapt_batch_norm(model, before, shares, is_outdated=start is model.unadapted)
 
         views = torch.cat([table.each_view, *(start.taught[key][None] for key in lost)])
         lost_numbers = [model.classes.index(label) for label in lost.values()]
@@ -123,19 +121,47 @@ class Adapt(Stage):
         return Unadapted(self.site, model.head_and_norm_weights(), model.statistics, {})
 
 
-def _adapt_batch_norm(model: Classifier, table: Predictions, shares: Tensor | None) -> int:
-    """Blend the site's statistics into batch norm, and return the number of layers that changed."""
-    labels = table.labels[table.labels >= 0]
-    mix, is_known = shares, True
+def _adapt_batch_norm(
+    model: Classifier, table: Predictions, shares: Tensor | None, is_outdated: bool
+) -> tuple[Predictions, int]:
+    """Blend the site's statistics into batch norm. Return the model's answers then, and how many layers changed.
+
+    Where the mix of classes is a guess, the statistics may describe a class and not the site. They are then kept only
+    if they make the answers clearer. `is_outdated` says that `table` has the answers of an earlier adaptation.
+    """
+    samples = table.samples
+    mix = shares if shares is not None else _mix_from_labels(table)
+    is_known = mix is not None
     if mix is None:
-        is_known = len(labels) >= LABELS_FOR_A_MIX
-        mix = table.predicted.bincount(minlength=len(model.classes)) / len(table.samples)
-        if is_known:  # labels may have been picked class by class, so the less even of the two mixes counts
-            mix = max(mix, labels.bincount(minlength=len(mix)) / len(labels), key=lambda one: one.square().sum())
-    samples: Sequence[Sample] = table.samples[:MEASURED]
-    layers = site_shares(model, len(samples), mix, is_known)
-    blend_statistics(model, layers, samples)
-    return len(layers)
+        if is_outdated:
+            table = predictions_of(model, samples, "Labelling as before adapting", features=True)
+        mix = _mix_of(table.predicted, len(model.classes))
+
+    weights = model.head_and_norm_weights()
+    measured = samples[:MEASURED]
+    layers = site_shares(model, len(measured), mix, is_known)
+    blend_statistics(model, layers, measured)
+    blended = predictions_of(model, samples, "Labelling again", features=True)
+    if is_known or clarity(blended.logits) > clarity(table.logits):
+        return blended, len(layers)
+    model.load_weights(weights)
+    return table, 0
+
+
+def _mix_from_labels(table: Predictions) -> Tensor | None:
+    """Return the site's mix of classes, or None if it has too few labels to tell.
+
+    Labels may have been picked class by class, so the model's own mix counts if that is the less even one.
+    """
+    labels = table.labels[table.labels >= 0]
+    if len(labels) < LABELS_FOR_A_MIX:
+        return None
+    classes = table.logits.shape[1]
+    return min(_mix_of(table.predicted, classes), _mix_of(labels, classes), key=evenness)
+
+
+def _mix_of(numbers: Tensor, classes: int) -> Tensor:
+    return numbers.bincount(minlength=classes) / len(numbers)
 
 
 def shares_of(given: Mapping[str, float], classes: Sequence[str]) -> Tensor:

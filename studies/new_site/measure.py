@@ -84,7 +84,7 @@ def measure_auto(root, site, samples, out):
 
 def measure_resnet18(root, site, samples, out):
     sources = len(find_dataset(root).domains) - 1
-    data = {"root": root, "target": site, "per_domain": 32 // sources} | SYMMETRY[root.name]
+    data = {"root": root, "target": site, "per_domain": 32 // sources} | SYMMETRY.get(root.name, {})
     return at_site(train(HERE / "resnet18.yaml", data=data, out=out), samples)
 
 

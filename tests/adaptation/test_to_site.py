@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from sagnet_rp.adaptation.batch_norm import blend_statistics
+from sagnet_rp.adaptation.batch_norm import blend_statistics, clarity
 from sagnet_rp.adaptation.tent import Tent
 from sagnet_rp.adaptation.to_site import Adapt, shares_of
 from sagnet_rp.datasets.dataset import Sample
@@ -73,6 +73,34 @@ def test_known_shares_correct_a_tint_that_hides_the_classes(tmp_path, norms):
 @pytest.mark.parametrize("labels", [[1], [0, 2, 2], [1] * 80, [0] * 74 + [1, 2] * 3], ids=len)
 def test_few_images_and_uneven_classes_do_no_harm(tmp_path, norms, labels):
     assert accuracies(tmp_path, norms, labels, tint=0) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "tint", "norms"), [([0, 1, 2] * 20, 35, 1), ([0] * 60 + [1, 2] * 10, 0, 0)], ids=["camera", "class"]
+)
+def test_statistics_are_kept_if_they_describe_the_camera_and_undone_if_a_class(tmp_path, labels, tint, norms):
+    site = unlabelled(tinted(tmp_path, labels, tint))
+    model, fit = Adapt()(Classifier("", Reddest(2), "rgb", PLAIN).eval(), site)
+    assert fit.batch_norms == norms
+    assert torch.equal(model.backbone.norms[0].running_mean, torch.full((3,), 0.4)) == (not norms)
+
+    once = {name: weight.clone() for name, weight in model.weights().items()}
+    model, _ = Adapt()(model, site)
+    torch.testing.assert_close(model.weights(), once)
+
+
+def test_clarity_is_greatest_for_one_class_in_each_row_whatever_the_scale():
+    one_class, two_classes = torch.eye(3), 1 - torch.eye(3)
+    assert clarity(one_class) == pytest.approx((2 / 3) ** 0.5)
+    assert clarity(50 * one_class + torch.arange(3.0)[:, None]) == pytest.approx((2 / 3) ** 0.5)
+    assert clarity(two_classes) == pytest.approx((1 / 6) ** 0.5)
+    assert clarity(torch.zeros(4, 3)) == 0
+
+
+def test_with_two_classes_clarity_is_the_mean_margin_over_its_root_mean_square():
+    logits = torch.randn(50, 2, generator=torch.Generator().manual_seed(0))
+    margins = np.abs(np.diff(logits.numpy()))
+    assert clarity(logits) == pytest.approx(margins.mean() / np.sqrt(2 * np.mean(margins**2)))
 
 
 def test_statistics_that_training_froze_stay(tmp_path):
