@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from html import escape as escape_html
+from math import ceil
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from sagnet_rp.experiments.report.sheets import Bold, Sheet, sheets_of
 from sagnet_rp.experiments.report.table import Cell, Difference, Figures, Row
@@ -34,6 +37,7 @@ LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "‡": r"\ddag{}",
 }
 LATEX_FIT = r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
+LATEX_WIDTH = 180  # characters in a row. A wider table would shrink until nobody could read it.
 FIELDS = ["table", "method", "column", "mean", "std", "interval", "n", "checkpoint", "selection", "seen_in_tuning"]
 FIELDS += ["best", "p_value", "p_corrected", "significant", "saw_targets", "web_trained", "warnings"]
 
@@ -77,8 +81,21 @@ def latex(tables: Sequence[Figures]) -> str:
     lines = [r"% Needs \usepackage{booktabs}. With graphicx, a table that is too wide shrinks to fit."]
     for table in tables:
         for sheet in sheets_of(table, candidates=False):
-            lines += _latex_table(table, sheet)
+            for part in _page_wide_parts(sheet):
+                lines += _latex_table(table, part)
     return "\n".join(lines) + "\n"
+
+
+def _page_wide_parts(sheet: Sheet) -> list[Sheet]:
+    """Divide a wide sheet's columns among several sheets, each of which begins with the names of the rows."""
+    grid = [sheet.header, *sheet.rows]
+    names, *figures = [max(map(len, column)) + 2 for column in zip(*grid, strict=True)]
+    count = min(len(figures), ceil(sum(figures) / max(LATEX_WIDTH - names, LATEX_WIDTH / 2)))
+    parts = []
+    for number, columns in enumerate(np.array_split(range(1, len(sheet.header)), count), start=1):
+        header, *rows = [[row[0], *(row[column] for column in columns)] for row in grid]
+        parts.append(sheet._replace(header=header, rows=rows, part=number))
+    return parts
 
 
 def _latex_table(table: Figures, sheet: Sheet) -> list[str]:
@@ -86,7 +103,9 @@ def _latex_table(table: Figures, sheet: Sheet) -> list[str]:
     named = partial(_latex_with_names, names=table.latex_names)
     caption = named(f"{sheet.title}. " + " ".join(sheet.legend))
     legend = []
-    if table.caption and sheet.kind == "scores":
+    if sheet.part > 1:
+        caption = "The previous table, continued."
+    elif table.caption and sheet.kind == "scores":
         caption = _latex_text(table.caption + (" (Oracle selection.)" if table.selection == "oracle" else ""))
         legend = [rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {named(' '.join(sheet.legend))}}}"]
 
@@ -96,8 +115,10 @@ def _latex_table(table: Figures, sheet: Sheet) -> list[str]:
     if sheet.kind == "scores" and (published := sum(row.published for row in table.rows)):
         body.insert(-published, r"\midrule")
     suffix = "" if sheet.kind == "scores" else f"-{sheet.kind}"
+    if sheet.part > 1:
+        suffix += f"-{sheet.part}"
     return [
-        *(f"% {printable(remark)}" for remark in sheet.remarks),
+        *(f"% {printable(remark)}" for remark in sheet.remarks if sheet.part == 1),
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{caption}}}",

@@ -26,6 +26,8 @@ class Sheet(NamedTuple):
     """What the figures and the marks mean."""
     remarks: Sequence[str] = ()
     """About single runs, which a paper does not print."""
+    part: int = 1
+    """Counts the parts of a sheet that is too wide for a page."""
 
     @property
     def notes(self) -> list[str]:
@@ -136,7 +138,8 @@ def _has_domain_intervals(table: Figures) -> bool:
 def _notes_on_differences(table: Figures) -> list[str]:
     notes = [f"A difference is paired by seed. Its brackets are the 95% interval over seeds, from {FEWEST} seeds on."]
     if _has_domain_intervals(table):
-        notes.append(f"The last column is its 95% interval over {_units(table)}, which says more of another one.")
+        units = _units(table)
+        notes.append(f"Its 95% interval over {units} has a column of its own, and says more about other {units}.")
 
     has_other_seeds = is_rounded = False
     base = table.rows[0]

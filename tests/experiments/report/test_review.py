@@ -56,6 +56,21 @@ def test_latex_explains_its_marks_under_a_caption_of_the_users_own(values, write
     assert all(words in printed for words in ("standard deviation", r"\dag{} Seen", r"\ddag{} A run", "Bold is"))
 
 
+def test_a_table_too_wide_for_a_page_continues_with_every_column_once(write, report):
+    sites = [f"hospital-number-{number:02}" for number in range(20)]
+    for number, site in enumerate(sites):
+        write("erm", site, 0, number / 100, sources=[other for other in sites if other != site])
+    lines = report("--format=latex", "--label=tab").out.splitlines()
+    rows = [line.removesuffix(r" \\").split(" & ") for line in lines if " & " in line]
+    headers, figures = rows[::2], rows[1::2]
+    assert len(headers) == 3 and all(row[0] == "erm" for row in figures)
+    assert [name for header in headers for name in header[1:]] == [*sites, "Mean", "n"]
+    assert [text for row in figures for text in row[1:]][:20] == [f"{number}.0" for number in range(20)]
+    assert [line for line in lines if line.startswith(r"\label")] == [
+        rf"\label{{tab{end}}}" for end in ("", "-2", "-3")
+    ]
+
+
 @pytest.mark.parametrize("rule", ["oracle", "leave_source_out"])
 def test_a_rule_with_nothing_to_choose_is_refused(values, report, rule):
     outcome = report("--selection", rule)
