@@ -100,8 +100,8 @@ class Model:
     def _blank_or_noise(self, pixels: np.ndarray) -> str:
         """Return blank for a flat frame, and noise if the neighbours in a grid of mean colours hardly correlate."""
         contrast = pixels.std((0, 1), ddof=1).max()
-        side = len(pixels)
-        spans = [slice(n * side // 16, math.ceil((n + 1) * side / 16)) for n in range(16)]
+        width = max(1, round(len(pixels) / 16))
+        spans = [slice(n * width, (n + 1) * width) for n in range(len(pixels) // width)]
         cells = np.array([[pixels[down, across].mean((0, 1)) for across in spans] for down in spans])
         cells -= cells.mean((0, 1))
         pairs = (cells[1:] * cells[:-1]).mean() + (cells[:, 1:] * cells[:, :-1]).mean()

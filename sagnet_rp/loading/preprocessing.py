@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import avg_pool2d
 from torchvision.transforms.functional import InterpolationMode, center_crop, resize
 
 from sagnet_rp.files.depth import tell_if_dim
@@ -105,7 +105,7 @@ class Preprocessing:
         return (images - mean).div_(std)
 
 
-CELLS = 16  # a side; coarse enough that resizing and compression leave the cells of noise independent
+CELLS = 16  # about, on a side; coarse enough that resizing and compression leave the cells of noise independent
 
 
 def structure(pixels: Tensor) -> Tensor:
@@ -115,7 +115,7 @@ def structure(pixels: Tensor) -> Tensor:
     Coherence is the correlation between neighbouring cells of a grid of mean colours, and is near 0 for noise.
     """
     images = pixels.permute(0, 3, 1, 2).contiguous().float()
-    cells = adaptive_avg_pool2d(images, CELLS)
+    cells = avg_pool2d(images, max(1, round(pixels.shape[1] / CELLS)))  # cells that overlapped would correlate
     cells = cells - cells.mean((2, 3), keepdim=True)
     pairs = (cells[..., 1:] * cells[..., :-1]).mean((1, 2, 3)) + (cells[:, :, 1:] * cells[:, :, :-1]).mean((1, 2, 3))
     coherence = pairs / (2 * cells.square().mean((1, 2, 3))).clamp_min(1e-9)

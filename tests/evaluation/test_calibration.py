@@ -49,3 +49,16 @@ def test_blank_frames_and_noise_are_flagged_unless_the_data_is_like_that():
     assert calibration.unfamiliar(structures) == [None, "blank", "blank", "blank", "noise", "noise"]
     grainy = fit_calibration(logits, labels, structures[4].expand(100, 2))
     assert grainy.unfamiliar(structures) == [None, "blank", "blank", "blank", None, None]
+
+
+@pytest.mark.parametrize("side", [28, 84, 100, 224])
+def test_noise_is_found_at_any_size(side):
+    noise = torch.randint(256, (100, side, side, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    assert set(fit_calibration(*overconfident(100, 3)).unfamiliar(structure(noise))) == {"noise"}
+
+
+def test_a_texture_that_is_finer_than_those_of_the_sources_is_not_noise():
+    logits, labels, _ = overconfident(100, 3)
+    tissue = torch.stack([torch.full((100,), 40), torch.linspace(0.22, 0.6, 100)], 1)
+    finer_and_noise = torch.tensor([[40, 0.12], [40, 0.03]])
+    assert fit_calibration(logits, labels, tissue).unfamiliar(finer_and_noise) == [None, "noise"]

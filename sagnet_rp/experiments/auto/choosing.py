@@ -140,5 +140,6 @@ def _candidate(name: str, recipe: Recipe, comparison: Comparison, skipped: str |
         steps=None if model.is_frozen else recipe.settings.trainer.max_steps,
         latency=comparison.latencies[name],
         score=comparison.score(answers, comparison.all_folds) if answers else None,
+        knows_by_name=bool(answers) and comparison.knows_by_name(name, comparison.all_folds),
         skipped=skipped,
     )

@@ -16,6 +16,7 @@ from sagnet_rp.experiments.auto.folds import Folds
 from sagnet_rp.experiments.auto.trials import Answers
 
 NOISE = 2  # standard errors of a difference, within which the faster candidate wins
+KNOWN_BY_NAME = 0.9  # the balanced accuracy of the class names alone, from which a backbone knows the classes
 
 
 @dataclass
@@ -53,10 +54,22 @@ class Comparison:
     def score(self, answers: Sequence[Answers], folds: Collection[int]) -> float:
         return summary_scores(self.tallies(self.predicted(answers, folds), self.samples(folds)))[self.metric]
 
+    def knows_by_name(self, name: str, folds: Collection[int]) -> bool:
+        """Return whether the candidate tells the classes apart by their names alone, with no training."""
+        answers = [answer for fold in folds if (answer := self.answers[name][fold].by_name) is not None]
+        if not answers:
+            return False
+        scores = summary_scores(self.tallies(torch.cat(answers), self.samples(folds)))
+        return scores["balanced_accuracy"] >= KNOWN_BY_NAME
+
     def winner(self, folds: Collection[int]) -> str:
-        """Return the fastest candidate whose score on these folds is within the noise of the best."""
-        fastest_first = sorted(self.answers, key=self.latencies.__getitem__)
-        scores = {name: self.score(self.answers[name], folds) for name in fastest_first}
+        """Return the fastest candidate whose score on these folds is within the noise of the best.
+
+        One that knows the classes by name goes before faster ones. The others may score well only because the sources
+        resemble each other, which a new site need not do.
+        """
+        preferred = sorted(self.answers, key=lambda name: (not self.knows_by_name(name, folds), self.latencies[name]))
+        scores = {name: self.score(self.answers[name], folds) for name in preferred}
         best = first_best(scores)
         return first_best(scores, {name: NOISE * self._error_of_difference(name, best, folds) for name in scores})
 

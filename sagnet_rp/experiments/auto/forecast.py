@@ -38,6 +38,8 @@ class Candidate(BaseModel):
     """Milliseconds an image, from its arithmetic, on a quiet machine of this kind."""
     score: float | None = None
     """The metric with each fold left out in turn. It chose the winner, and so flatters it."""
+    knows_by_name: bool = False
+    """Whether the class names alone, with no training, told the classes apart."""
     penalty: float | None = None
     """The penalty that a winning probe chose."""
     skipped: str | None = None
@@ -101,7 +103,9 @@ class AutoResult(BaseModel):
         label = ", whose backbone was trained on the web" if winner.web_trained else ""
         lines = [SYMMETRIES[self.symmetry]] if self.symmetry else []
         lines.append(f"The winner is {self.winner}{label}. Run folder: {self.folder}")
-        if (winner.score or 0) < max(candidate.score or 0 for candidate in self.candidates):
+        if winner.knows_by_name:
+            lines.append("It knows these classes by their names, so it depends least on how the sources look.")
+        elif (winner.score or 0) < max(candidate.score or 0 for candidate in self.candidates):
             lines.append("It is the fastest of those whose scores lie within the noise of the best.")
         lines += [*self.adapted, *self._expectation()]
         for name, accuracy in self.target_accuracy.items():

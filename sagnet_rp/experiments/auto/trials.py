@@ -1,7 +1,7 @@
 """One candidate on one fold, through the very stages that an ordinary run and `adapt` go through."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -14,6 +14,7 @@ from sagnet_rp.datasets.splits import Split, members_of
 from sagnet_rp.evaluation.predictions import Predictions
 from sagnet_rp.files.cache import short_hash
 from sagnet_rp.files.tensors import load_tensors, save_tensors
+from sagnet_rp.models.probe import Anchor, Space
 from sagnet_rp.runs.run import RunFolder
 from sagnet_rp.settings.train import TrainSettings
 from sagnet_rp.training.pipeline import fit_model
@@ -28,6 +29,8 @@ class Answers:
     plain: Tensor
     adapted: Tensor
     """After adapting to each of the fold's domains, without its labels."""
+    by_name: Tensor | None = None
+    """By the class names alone, with no training, if the candidate starts from them."""
 
 
 def run_trial(plan: RunPlan, settings: TrainSettings, split: Split, trials: Path) -> Answers:
@@ -40,18 +43,25 @@ def run_trial(plan: RunPlan, settings: TrainSettings, split: Split, trials: Path
 
     setup = Setup(settings, plan.layers, plan.algorithm, folder, None, is_trial=True)
     model, _ = fit_model(setup, split.only("train", "val"))
-    plain, adapted = [], []
+    plain, adapted, by_name = [], [], []
     for samples in split.target.values():
         unlabelled = [sample._replace(label="") for sample in samples]
         _, fit = Adapt()(model, Split({}, {}, {}, "", unlabelled=unlabelled))
         plain.append(_in_order(fit.before, samples))
         adapted.append(_in_order(fit.after, samples))
+        if model.anchor and settings.model.text.enabled:
+            by_name.append(_in_order(_by_class_names(fit.before, model.anchor), samples))
         undo_adapting(model)
 
-    answers = Answers(torch.cat(plain), torch.cat(adapted))
+    answers = Answers(torch.cat(plain), torch.cat(adapted), torch.cat(by_name) if by_name else None)
     save_tensors(vars(answers), stored)
     shutil.rmtree(folder.path, ignore_errors=True)
     return answers
+
+
+def _by_class_names(table: Predictions, names: Anchor) -> Predictions:
+    space = Space(table.features, len(names.weight), names)
+    return replace(table, logits=space.folded(space.weight, space.bias)(table.features))
 
 
 def _in_order(table: Predictions, samples: list[Sample]) -> Tensor:

@@ -67,6 +67,16 @@ def test_within_the_noise_the_faster_candidate_wins(slow, winner):
     assert verdict(compared(folds_of(split_of("abc", 300)), {"fast": 0.8, "slow": slow}))["winner"] == winner
 
 
+@pytest.mark.parametrize(
+    ("names_alone", "trained", "winner"), [(0.95, 0.98, "named"), (0.7, 0.98, "fast"), (0.93, 0.93, "fast")]
+)
+def test_a_candidate_that_knows_the_classes_by_name_wins_a_tie_and_no_more(names_alone, trained, winner):
+    comparison = compared(folds_of(split_of("ab", 300)), {"fast": 0.98, "named": trained, "names": names_alone})
+    pairs = zip(comparison.answers["named"], comparison.answers.pop("names"), strict=True)
+    comparison.answers["named"] = [Answers(own.plain, own.adapted, names.plain) for own, names in pairs]
+    assert verdict(comparison)["winner"] == winner
+
+
 def test_choosing_among_coins_flatters_the_best_and_not_the_estimate():
     comparison = compared(folds_of(split_of("abcd", 80)), {str(number): 0.5 for number in range(60)})
     found = verdict(comparison)
