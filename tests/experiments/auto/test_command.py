@@ -100,6 +100,16 @@ def test_class_names_that_mean_nothing_lose(pictures, tmp_path, monkeypatch):
     monkeypatch.setattr("sagnet_rp.training.probe.text_anchor", nonsense)
     found = auto(pictures, out=tmp_path, minutes=600, candidates=[NAMED, PROBE])
     assert found.winner == "frozen" and set(found.estimate.chosen.values()) == {"frozen"}
+    assert not found.candidates[0].knows_by_name
+
+
+def test_class_names_that_need_no_training_win(pictures, tmp_path, monkeypatch):
+    fitted = train(PROBE | {"model.probe.penalties": [1e-6]}, data={"root": pictures}, out=tmp_path / "probe")
+    head = load_model(fitted).get_head()
+    monkeypatch.setattr("sagnet_rp.training.probe.text_anchor", lambda *arguments: Anchor(*head))
+    found = auto(pictures, out=tmp_path / "auto", minutes=600, candidates=[PROBE, NAMED])
+    assert [candidate.knows_by_name for candidate in found.candidates] == [False, True]
+    assert found.winner == "named" and "by their names" in str(found)
 
 
 def test_mistakes_are_named_before_any_training(cli, pictures, probe_file, tiny_run, tmp_path):
