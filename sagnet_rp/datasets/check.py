@@ -63,7 +63,8 @@ class DataReport:
         return not self.errors and not any(duplicate.fails for duplicate in self.duplicates)
 
 
-def check_data(settings: DataSettings, sheet: Path) -> DataReport:
+def check_data(settings: DataSettings, sheet: Path, chooses_checkpoint: bool = True) -> DataReport:
+    """Return what is wrong with a dataset. A small validation set matters only if it chooses a checkpoint."""
     dataset = settle_broken(read_dataset(settings), settings)
     dataset.require_domains([name for name in settings.target if name not in dataset.unlabelled], "data.target")
     dataset.require_domains(settings.sources, "data.sources")
@@ -109,7 +110,7 @@ def check_data(settings: DataSettings, sheet: Path) -> DataReport:
             ),
             *dim_domains({sample: image.brightest for sample, image in images.items()}),
             *missing_classes(dataset, split),
-            *small_validation(split),
+            *(small_validation(split) if chooses_checkpoint else ()),
             *([] if split.target else groups_in_several_domains(dataset)),
         ],
         broken_files=dataset.broken,

@@ -38,7 +38,8 @@ def choose(plans: Mapping[str, RunPlan], folder: Path, request: Tree, fixed: Con
     """Compare the candidates. `fixed` are the settings that the user gave, which `auto` does not change."""
     first = next(iter(plans.values()))
     started = time.monotonic()
-    report = check_data(first.settings.data, folder / SHEET)
+    rules = {plan.settings.selection.rule for plan in plans.values() if plan.settings.takes_steps}
+    report = check_data(first.settings.data, folder / SHEET, chooses_checkpoint="source_validation" in rules)
     if report.errors:
         raise UserError(f"{first_few(report.errors, 3)}\n`sagnet-rp data check` lists every problem")
     earlier = reduce(or_, (plan.earlier for plan in plans.values()))

@@ -93,6 +93,12 @@ def test_one_domain_says_what_it_cannot_estimate_and_a_missing_extra_is_no_obsta
         auto(pictures, out=tmp_path / "none", candidates=[NAMED])
 
 
+@pytest.mark.parametrize(("candidate", "warns"), [(PROBE, False), (TUNED, True)])
+def test_a_small_validation_set_is_a_warning_only_where_it_chooses_a_checkpoint(pictures, tmp_path, candidate, warns):
+    found = auto(pictures, out=tmp_path, candidates=[candidate])
+    assert any("choose a checkpoint" in warning for warning in found.warnings) == warns
+
+
 def test_class_names_that_mean_nothing_lose(pictures, tmp_path, monkeypatch):
     def nonsense(settings, classes, width, cache):
         return Anchor(torch.zeros(len(classes), width), torch.tensor([9.0, 0, 0]), torch.eye(width))
