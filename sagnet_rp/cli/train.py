@@ -6,7 +6,7 @@ from sagnet_rp.cli.output import percent, print_json, print_lines, print_table
 from sagnet_rp.cli.parsing import add_settings, command_parser, overrides
 from sagnet_rp.files.progress import notice
 from sagnet_rp.runs.config import run_settings
-from sagnet_rp.runs.result import counts_in_words
+from sagnet_rp.runs.result import RunResult, counts_in_words
 from sagnet_rp.settings.train import SweepMarks, TrainSettings
 
 
@@ -29,9 +29,7 @@ def main(argv: Sequence[str]) -> None:
         unseen = (run.adaptation or {}).get("unseen_accuracy", {})
         rows += [[name, "target, not seen", percent(value)] for name, value in unseen.items()]
         data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
-        rule = "the last" if run.selection == "last_step" else "chosen by source validation"
-        fit = f"A probe with penalty {run.probe['penalty']:g}" if run.probe else f"Step {run.selected_step}, {rule}"
-        fit = "The class names alone" if settings.model.tuning == "zero_shot" else fit
+        fit = "The class names alone" if settings.model.tuning == "zero_shot" else _kept_model(run)
         score = f": {metric} {percent(run.val_scores[run.selection_metric])}%" if run.val_scores else ""
         notes = [f"{fit}{score}. Run folder: {run.folder}"]
         notes = [*counts_in_words(run.left_out, run.copies), *notes]
@@ -41,3 +39,13 @@ def main(argv: Sequence[str]) -> None:
             print_lines(*notes)
     for warning in run.warnings:
         notice(f"warning: {warning}.")
+
+
+def _kept_model(run: RunResult) -> str:
+    """Return which model the run kept, in words."""
+    if not run.probe:
+        rule = "the last" if run.selection == "last_step" else "chosen by source validation"
+        return f"Step {run.selected_step}, {rule}"
+    if run.probe["penalty"] is None:
+        return "A linear discriminant"
+    return f"A probe with penalty {run.probe['penalty']:g}"

@@ -23,8 +23,10 @@ RECIPES = [
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_ends_as_an_ordinary_run(cli, tiny, vit, tiny_clip, pictures, tmp_path, recipe):
-    flags = [*vit, f"--model.text.tower={tiny_clip[1]}", "--trainer.max_steps=2", "--data.size=64", "--json"]
-    result = cli("train", "-c", recipe, tiny, *flags, "--out", tmp_path).json
+    flags = [*vit, f"--model.text.tower={tiny_clip[1]}", "--trainer.max_steps=2", "--data.size=64"]
+    command = "train", "-c", recipe, tiny, *flags, "--out", tmp_path
+    assert "Run folder" in cli(*command).out
+    result = cli(*command, "--json").json
     assert cli("evaluate", tmp_path, "--json").json["target_accuracy"] == result["target_accuracy"]
     assert load_model(tmp_path).backbone.state_dict().keys() == empty_backbone("test_vit", 3, 64).state_dict().keys()
     model = run_settings([recipe]).model
