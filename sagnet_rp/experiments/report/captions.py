@@ -78,8 +78,10 @@ def statement_of_selection(runs: list[StoredRun], rule: Rule) -> str:
     if probes := [run for run in runs if run.result.probe and run.result.probe["scores"]]:
         way = STATEMENTS["leave_source_out" if len(probes[0].result.sources) > 1 else "source_validation"]
         sentences.append(f"A probe's penalty: chosen by {way}.")
-    if _take_steps(runs) or not probes:
+    if _take_steps(runs) and any(run.result.selection != "none" for run in runs):
         sentences.append(f"Checkpoints: {_checkpoint_rule(runs, rule)}.")
+    elif not probes:
+        sentences.append("These models take no training steps, so no checkpoint was chosen.")
 
     marks = [run.marks for run in runs if run.is_candidate]
     if grid := sorted({name for mark in marks for name in mark.grid}):

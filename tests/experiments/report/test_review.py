@@ -56,6 +56,12 @@ def test_latex_explains_its_marks_under_a_caption_of_the_users_own(values, write
     assert all(words in printed for words in ("standard deviation", r"\dag{} Seen", r"\ddag{} A run", "Bold is"))
 
 
+@pytest.mark.parametrize("probe", [None, {"penalty": None, "scores": {}}], ids=["zero-shot", "discriminant"])
+def test_a_table_claims_no_choice_of_a_checkpoint_where_there_was_none(write, report, probe):
+    write("erm", "photo", 0, 0.5, selection="none", selected_step=0, probe=probe)
+    assert "chosen by" not in report().out
+
+
 def test_a_table_too_wide_for_a_page_continues_with_every_column_once(write, report):
     sites = [f"hospital-number-{number:02}" for number in range(20)]
     for number, site in enumerate(sites):
