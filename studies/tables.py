@@ -100,7 +100,7 @@ def mixes():
     ]
     rows = []
     for model, name in MODELS.items():
-        for dataset, title in (DATASETS | {"pacs": "PACS's sketches"}).items():
+        for dataset, title in (DATASETS | {"office-31": "Office-31", "pacs": "PACS"}).items():
             if sites := results("new_site", model=model, dataset=dataset):
                 means = [fmean(map(gain, sites)) for gain in gains]
                 worst = min(gain(site) for gain in gains for site in sites)
