@@ -161,6 +161,7 @@ def _mix_from_labels(table: Predictions) -> Tensor | None:
 
 
 def _mix_of(numbers: Tensor, classes: int) -> Tensor:
+    """Return each class's share of these class numbers."""
     return numbers.bincount(minlength=classes) / len(numbers)
 
 

@@ -29,9 +29,8 @@ def main(argv: Sequence[str]) -> None:
         unseen = (run.adaptation or {}).get("unseen_accuracy", {})
         rows += [[name, "target, not seen", percent(value)] for name, value in unseen.items()]
         data = " on the demo set" if settings.data.name == "demo" and not settings.data.root else ""
-        fit = "The class names alone" if settings.model.tuning == "zero_shot" else _kept_model(run)
         score = f": {metric} {percent(run.val_scores[run.selection_metric])}%" if run.val_scores else ""
-        notes = [f"{fit}{score}. Run folder: {run.folder}"]
+        notes = [f"{_model_in_words(run, settings)}{score}. Run folder: {run.folder}"]
         notes = [*counts_in_words(run.left_out, run.copies), *notes]
         if rows:
             print_table(["Domain", "Images", "Accuracy %"], rows, f"{run.method}{data}, seed {run.seed}", notes)
@@ -41,8 +40,10 @@ def main(argv: Sequence[str]) -> None:
         notice(f"warning: {warning}.")
 
 
-def _kept_model(run: RunResult) -> str:
-    """Return which model the run kept, in words."""
+def _model_in_words(run: RunResult, settings: TrainSettings) -> str:
+    """Return which model the run kept, for its summary."""
+    if settings.model.tuning == "zero_shot":
+        return "The class names alone"
     if not run.probe:
         rule = "the last" if run.selection == "last_step" else "chosen by source validation"
         return f"Step {run.selected_step}, {rule}"

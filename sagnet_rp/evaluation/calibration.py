@@ -13,7 +13,8 @@ from sagnet_rp.files.writing import write_json
 
 CALIBRATION = "calibration.json"
 BLANK_CONTRAST, NOISE_COHERENCE = 2.0, 0.15
-MARGIN = 3  # Fine textures, such as tissue, come near noise. The limit stays this many times below their coherence.
+TEXTURE_MARGIN = 3
+"""Fine textures, such as tissue, come near noise. The limit for noise stays this many times below their coherence."""
 
 Unfamiliar = Literal["blank", "noise", "foreign"]
 """Why an image is unlike those of training, or, if it is foreign, unlike those of a site's audit."""
@@ -68,7 +69,7 @@ def fit_calibration(logits: Tensor, labels: Tensor, structures: Tensor) -> Calib
         pictures=len(labels),
         temperature=temperature,
         blank_contrast=BLANK_CONTRAST if contrast >= BLANK_CONTRAST else None,
-        noise_coherence=min(NOISE_COHERENCE, coherence / MARGIN) if coherence >= NOISE_COHERENCE else None,
+        noise_coherence=min(NOISE_COHERENCE, coherence / TEXTURE_MARGIN) if coherence >= NOISE_COHERENCE else None,
         class_shares=(labels.bincount(minlength=logits.shape[1]).double() / len(labels)).tolist(),
     )
 

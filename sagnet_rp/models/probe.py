@@ -83,6 +83,10 @@ class Space:
         weight = weight if self.projection is None else weight @ self.projection
         return Head(weight / self.length, bias.clone())
 
+    def starting_head(self) -> Head:
+        """Return the classifier that a probe starts from, as one on the raw features."""
+        return self.folded(self.weight, self.bias)
+
 
 class Probe:
     """Minimises the weighted cross-entropy of `(start + SCALE * change) @ z + bias`, plus `penalty * |change|^2`.

@@ -71,7 +71,7 @@ class ClassNames(TrainingStage):
         width = model.get_head().weight.shape[1]
         anchor = text_anchor(self.settings.model, model.classes, width, self.settings.data.cache != "none")
         space = Space(_some_features(model, split.train), len(model.classes), anchor)
-        model.set_head(space.folded(space.weight, space.bias))
+        model.set_head(space.starting_head())
         model.anchor, model.is_fitted = anchor, True
         return model, Training("none")
 
@@ -134,7 +134,7 @@ class LinearProbe(TrainingStage):
         if not is_last:
             notice(f"The classifier starts from a probe with penalty {penalty:g}.")
         elif model.anchor and settings.model.blend:
-            head = head.toward(solver.space.folded(solver.space.weight, solver.space.bias), settings.model.blend)
+            head = head.toward(solver.space.starting_head(), settings.model.blend)
         return head, training
 
     def _take_steps(

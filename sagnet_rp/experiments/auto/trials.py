@@ -60,8 +60,9 @@ def run_trial(plan: RunPlan, settings: TrainSettings, split: Split, trials: Path
 
 
 def _by_class_names(table: Predictions, names: Anchor) -> Predictions:
-    space = Space(table.features, len(names.weight), names)
-    return replace(table, logits=space.folded(space.weight, space.bias)(table.features))
+    """Return the answers that the class names alone give for the table's images."""
+    head = Space(table.features, len(names.weight), names).starting_head()
+    return replace(table, logits=head(table.features))
 
 
 def _in_order(table: Predictions, samples: list[Sample]) -> Tensor:

@@ -89,8 +89,9 @@ def latex(tables: Sequence[Figures]) -> str:
 def _page_wide_parts(sheet: Sheet) -> list[Sheet]:
     """Divide a wide sheet's columns among several sheets, each of which begins with the names of the rows."""
     grid = [sheet.header, *sheet.rows]
-    names, *figures = [max(map(len, column)) + 2 for column in zip(*grid, strict=True)]
-    count = min(len(figures), ceil(sum(figures) / max(LATEX_WIDTH - names, LATEX_WIDTH / 2)))
+    name_width, *widths = [max(map(len, column)) + 2 for column in zip(*grid, strict=True)]
+    room = max(LATEX_WIDTH - name_width, LATEX_WIDTH / 2)  # long names take at most half
+    count = min(len(widths), ceil(sum(widths) / room))
     parts = []
     for number, columns in enumerate(np.array_split(range(1, len(sheet.header)), count), start=1):
         header, *rows = [[row[0], *(row[column] for column in columns)] for row in grid]
